@@ -1,0 +1,1 @@
+"""The record: a hash-chained journal, its projection in DuckDB, and redaction."""

@@ -1,0 +1,93 @@
+"""What the journal holds. Times are seconds since the epoch; all text from outside arrives here redacted."""
+
+from typing import Literal
+
+import msgspec
+
+Status = Literal[
+    "ok", "denied", "invalid_arguments", "timeout", "tool_error", "crash", "cancelled", "unavailable", "error"
+]
+"""`unavailable`: the server was never reached. `error`: it answered with a protocol error or a broken message."""
+
+
+class Record(msgspec.Struct, tag_field="type", gc=False):
+    ts: float
+
+
+class CallStarted(Record, tag="call"):
+    """A request and the decision about it, written before anything is forwarded."""
+
+    id: str
+    identity: str
+    session: str
+    client: str
+    profile: str
+    workspace: str | None
+    server: str | None
+    """None for what the gateway answers itself."""
+    method: str
+    tool: str | None
+    arguments: msgspec.Raw
+    """JSON."""
+    facts: msgspec.Raw
+    """JSON."""
+    risk: str
+    verdict: str
+    rule: str
+    reason: str
+
+
+class CallEnded(Record, tag="outcome"):
+    """How a call ended, written before its reply leaves."""
+
+    id: str
+    status: Status
+    duration_ms: float
+    result_preview: str
+    result_bytes: int
+    tokens: int
+    """An estimate of what the arguments and the result cost the model."""
+    sandbox: str | None
+
+
+class EgressEvent(Record, tag="egress"):
+    """A lookup or a connection attempt, or a summary of `count` that are alike."""
+
+    id: str
+    server: str
+    sandbox: str | None
+    call_id: str | None
+    kind: Literal["dns", "tcp", "http"]
+    host: str
+    port: int | None
+    verdict: Literal["allow", "deny"]
+    reason: str
+    count: int = 1
+
+
+class EgressTraffic(Record, tag="traffic"):
+    """The bytes that the connection with this id has carried so far. The last such record counts."""
+
+    id: str
+    bytes_out: int
+    bytes_in: int
+
+
+class SandboxStarted(Record, tag="sandbox"):
+    id: str
+    server: str
+    runtime: str
+    image: str
+
+
+class SandboxEnded(Record, tag="exit"):
+    id: str
+    exit_reason: str
+
+
+class Event(Record, tag="event"):
+    """Anything else that the person may want to look up: a quarantined file, a reload, an accepted definition."""
+
+    kind: str
+    server: str | None
+    detail: str

@@ -1,0 +1,103 @@
+"""A server's manifest: `servers/NAME.yaml`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
+
+from orchestrator.config.network import Network
+from orchestrator.config.source import Source
+from orchestrator.config.values import Model, Names, Seconds, Size, Text
+
+_MIB = 1 << 20
+
+Risk = Literal["L1", "L2", "L3"]
+NetworkOrName = Annotated[
+    Network,
+    BeforeValidator(
+        lambda value: {"extends": value} if isinstance(value, str) else value, json_schema_input_type=Network | str
+    ),
+]
+
+
+class Mount(Model):
+    """A file or folder of the user's, shown at the same path inside the sandbox."""
+
+    path: str
+    mode: Literal["ro", "rw"] = "ro"
+    reveal: Names = ()
+    """Secret files to show after all, as patterns relative to the mount."""
+    unprotect: Names = ()
+    """Files that host tools execute, to leave writable after all, as patterns relative to the mount."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, data: Any) -> Any:
+        return {"path": data} if isinstance(data, str) else data
+
+
+class Limits(Model):
+    memory: Size = Field(512 * _MIB, ge=16 * _MIB)
+    pids: int = Field(256, ge=8)
+    """Processes and threads."""
+    cpus: float = Field(1, ge=0.01, allow_inf_nan=False)
+    files: int = Field(4096, ge=64)
+    """Open file descriptors per process."""
+    tmp: Size = 128 * _MIB
+    """The size of /tmp, which counts as memory."""
+    home: Size = 256 * _MIB
+    """The size of the server's private home."""
+
+
+class Tools(Model):
+    """Keys and entries are the server's own names for its tools, and may hold `*`."""
+
+    allow: Names | None = None
+    """Offer only these. `prod` offers nothing without it."""
+    deny: Names = ()
+    risk: dict[str, Risk] = Field(default_factory=dict)
+    """Grades that replace the ones worked out from a tool's definition."""
+    timeouts: dict[str, Seconds] = Field(default_factory=dict)
+    """Timeouts that replace the profile's."""
+
+
+class Install(Model):
+    """How the package is installed."""
+
+    command: str | None = None
+    """The package's executable, where it has several or none by its own name."""
+    also: Names = ()
+    """More requirements, such as `mcp<2`."""
+    network: NetworkOrName = Network()
+    """Where the package's own build and install scripts may connect."""
+
+
+class Http(Model):
+    """Where a server that speaks HTTP listens, on its sandbox's own loopback."""
+
+    port: int = Field(gt=0, lt=65536)
+    path: str = Field("/mcp", pattern="^/")
+
+
+class Manifest(Model):
+    source: Annotated[Source, PlainValidator(Source.parse), PlainSerializer(str), WithJsonSchema({"type": "string"})]
+    """uvx://PACKAGE[@VERSION], npx://PACKAGE[@VERSION], docker://IMAGE, file://SCRIPT_OR_FOLDER or https://URL."""
+    args: tuple[Text, ...] = ()
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Text] = Field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    network: NetworkOrName = Network()
+    """An allow list, or the name of one in `networks/`."""
+    limits: Limits = Limits()
+    tools: Tools = Tools()
+    lifetime: Literal["shared", "session"] = "shared"
+    """Whether clients share one sandbox, or each connection gets its own."""
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,32}$")] | None = None
+    """Tools appear as PREFIX__TOOL. The default is the server's name; "" is no prefix."""
+    protocol: Literal["auto", "legacy", "modern"] = "auto"
+    profile: str | None = None
+    """A profile that this server's calls must pass as well as the daemon's."""
+    user: Literal["root"] | None = None
+    """Accept running as root (with no capabilities) where root owns the mounts."""
+    install: Install = Install()
+    http: Http | None = None
+    headers: dict[str, Text] = Field(default_factory=dict)
+    """Sent with every request to a server that speaks HTTP."""

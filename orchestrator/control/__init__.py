@@ -1,0 +1,1 @@
+"""The daemon: its wiring and its control API."""

@@ -1,0 +1,1 @@
+"""Locked boxes for servers: the runtimes, what is mounted in them, and the packages they run."""
