@@ -36,11 +36,11 @@ class Mount(Model):
 
 
 class Limits(Model):
-    memory: Size = Field(512 * _MIB, ge=16 * _MIB)
-    pids: int = Field(256, ge=8)
+    memory: Size = Field(default=512 * _MIB, ge=16 * _MIB)
+    pids: int = Field(default=256, ge=8)
     """Processes and threads."""
-    cpus: float = Field(1, ge=0.01, allow_inf_nan=False)
-    files: int = Field(4096, ge=64)
+    cpus: float = Field(default=1, ge=0.01, allow_inf_nan=False)
+    files: int = Field(default=4096, ge=64)
     """Open file descriptors per process."""
     tmp: Size = 128 * _MIB
     """The size of /tmp, which counts as memory."""
@@ -75,7 +75,7 @@ class Http(Model):
     """Where a server that speaks HTTP listens, on its sandbox's own loopback."""
 
     port: int = Field(gt=0, lt=65536)
-    path: str = Field("/mcp", pattern="^/")
+    path: str = Field(default="/mcp", pattern="^/")
 
 
 class Manifest(Model):

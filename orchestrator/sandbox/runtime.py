@@ -1,7 +1,7 @@
 """The interface that every runtime implements.
 
-A sandbox is two things that start and end together: the door, which owns a network namespace with only loopback, and the
-program, which joins that namespace. A runtime gives each its stdio and knows nothing of what they say.
+A sandbox is two things that start and end together: the door, which owns a network namespace with only loopback, and
+the program, which joins that namespace. A runtime gives each its stdio and knows nothing of what they say.
 """
 
 import asyncio
