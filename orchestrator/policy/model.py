@@ -1,6 +1,7 @@
 """What `decide` takes and gives."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Verdict
 from orchestrator.config.server import Server
+from orchestrator.policy.grade import Grade, grade, overridden
 
 
 class Tool:
@@ -22,6 +24,18 @@ class Tool:
         self.definition = definition
         self.qualified = f"{server.name}__{name}"
         """What rules match, whatever the prefix."""
+        self.plans: dict[int, Any] = {}
+        """What `rules.plan` has worked out for this tool, by the profile's id."""
+
+    @cached_property
+    def grade(self) -> Grade:
+        worked_out = grade(self.server, self.name, self.definition)
+        return overridden(worked_out, self.name, self.server.manifest.tools.risk, "its manifest")
+
+    @property
+    def risk(self) -> Risk:
+        """The grade before arguments."""
+        return self.grade.risk
 
 
 @dataclass(slots=True)
@@ -35,6 +49,9 @@ class Call:
 class Facts(msgspec.Struct, omit_defaults=True):
     """Everything outside the call that its verdict depends on. Journalled, so that the call can be judged again."""
 
+    waits: dict[str, float] = {}
+    """For each rate limit that is used up, the seconds until it lets a call through."""
+
 
 class Decision(msgspec.Struct, frozen=True):
     risk: Risk
@@ -45,3 +62,11 @@ class Decision(msgspec.Struct, frozen=True):
     """Why, in words that a person understands."""
     instead: str = ""
     """For a refusal: what the model can do instead."""
+    always: bool = False
+    """For `ask`: no earlier approval answers it."""
+    arguments: dict[str, Any] | None = None
+    """What to send in place of the call's arguments, if a rule rewrote them. The verdict is on these."""
+    notes: tuple[str, ...] = ()
+    """Warnings and rewrites, to tell the model with the result."""
+    refused: tuple[str, int] | None = None
+    """The host and port in the arguments that the server's network policy does not allow."""

@@ -1,0 +1,149 @@
+"""Matching a profile's rules. What a tool's name settles is worked out once, so a call meets only its own rules."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import re2
+
+from orchestrator.config.manifest import Risk
+from orchestrator.config.profile import Profile
+from orchestrator.config.rules import REGEX_OPTIONS, RateLimit, Rule, Selector
+from orchestrator.policy.grade import overridden
+from orchestrator.policy.model import Call, Decision, Tool
+
+MAX_PLANS = 16
+"""Per tool. Each reload makes new profiles, and the plans of the old ones must not pile up."""
+
+_SET_OPTIONS = re2.Options()
+_SET_OPTIONS.max_mem = 256 << 20  # A ceiling that thousands of patterns fit under; RE2 takes only what it needs.
+_JSON = msgspec.json.Encoder(decimal_format="number")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def offered(tool: Tool, profile: Profile) -> bool:
+    """Whether clients see this tool. Resources and prompts are not tools, and are always offered."""
+    tools = tool.server.manifest.tools
+    if matches(tool.name, tools.deny):
+        return False
+    return profile.offer == "all" if tools.allow is None else matches(tool.name, tools.allow)
+
+
+class Plan:
+    """A profile, narrowed to one tool."""
+
+    def __init__(self, tool: Tool, method: str, profile: Profile) -> None:
+        def selects(selector: Selector) -> bool:
+            named = selector.tool is None or matches(tool.qualified, selector.tool)
+            return named and (selector.method is None or method in selector.method)
+
+        self.profile = profile
+        self.method = method
+        self.offered = method != "tools/call" or offered(tool, profile)
+        self.grade = overridden(tool.grade, tool.qualified, profile.risk, f"the profile {profile.name}")
+        if method != "tools/call":
+            self.grade = tool.grade
+        rules = [rule for rule in profile.named_rules() if selects(rule)]
+        self.rewrites = [rule for rule in rules if rule.rewrite]
+        self.rules = [rule for rule in rules if not rule.rewrite]
+        self.limits: dict[Risk, dict[str, RateLimit]] = {"L1": {}, "L2": {}, "L3": {}}
+        for name, limit in profile.rate_limits.items():
+            for risk in (limit.risk or self.limits) if selects(limit) else ():
+                self.limits[risk][f"{profile.name}:{name}"] = limit
+        self.usual: Decision | None = None
+        """The decision for a call whose arguments change nothing, once there has been one."""
+        self._searches: dict[str, tuple[str, ...]] = {}
+        for name in {name for rule in rules for name in rule.arguments}:
+            self._searches[name] = tuple({rule.arguments[name]: None for rule in rules if name in rule.arguments})
+
+    def matching(self, rules: Sequence[Rule], arguments: dict[str, Any], risk: Risk | None) -> Iterator[Rule]:
+        """Of a list, an `allow` needs every item to match, and any other rule one."""
+        found = {name: _search(patterns, _texts(arguments, name)) for name, patterns in self._searches.items()}
+        for rule in rules:
+            if rule.risk is None or risk in rule.risk:
+                every = rule.verdict == "allow"
+                for name, pattern in rule.arguments.items():
+                    if pattern not in found[name][every]:
+                        break
+                else:
+                    yield rule
+
+
+def plan(call: Call, profile: Profile) -> Plan:
+    plans = call.tool.plans
+    found: Plan | None = plans.get(id(profile))
+    if found is None or found.method != call.method:
+        if len(plans) >= MAX_PLANS:
+            plans.clear()
+        found = plans[id(profile)] = Plan(call.tool, call.method, profile)
+    return found
+
+
+def rewritten(call: Call, profiles: Sequence[Profile]) -> tuple[Call, tuple[str, ...]]:
+    """The call after each profile's first matching rewrite, and what to tell the model about that."""
+    notes: tuple[str, ...] = ()
+    done: list[Any] = []
+    for profile in profiles:
+        narrowed = plan(call, profile)
+        for rule in narrowed.matching(narrowed.rewrites, call.arguments, None) if narrowed.rewrites else ():
+            if rule.rewrite in done:  # Two profiles with one parent.
+                break
+            if changes := dict(_changes(rule, call.arguments)):
+                call = Call(call.method, call.tool, call.arguments | changes)
+                notes += tuple(f"`{key}` was rewritten to {new[:500]!r}: {rule.reason}" for key, new in changes.items())
+                notes += (rule.warn,) if rule.warn else ()
+                done.append(rule.rewrite)
+                break
+    return call, notes
+
+
+def _changes(rule: Rule, arguments: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, change in rule.rewrite.items():
+        if isinstance(old := arguments.get(name), str):
+            new = re2.sub(change.pattern.encode(), change.to.encode(), _bytes(old), options=REGEX_OPTIONS)
+            if new != _bytes(old):
+                yield name, new.decode(errors="replace")
+
+
+def _bytes(value: Any) -> bytes:
+    return value.encode(errors="replace") if isinstance(value, str) else _JSON.encode(value)
+
+
+def _texts(arguments: dict[str, Any], name: str) -> set[bytes]:
+    """Every scalar at or below a dotted name."""
+    texts = set()
+    steps = () if name == "*" else (name,) if name in arguments else tuple(name.split("."))
+    pending: list[tuple[Any, int]] = [(arguments, 0)]
+    while pending:
+        value, depth = pending.pop()
+        if isinstance(value, list):
+            pending += ((item, depth) for item in value)
+        elif isinstance(value, dict):
+            if depth >= len(steps) or steps[depth] == "*":
+                pending += ((item, depth + 1) for item in value.values())
+            elif steps[depth] in value:
+                pending.append((value[steps[depth]], depth + 1))
+        elif depth >= len(steps):
+            texts.add(_bytes(value))
+    return texts
+
+
+@lru_cache(maxsize=256)
+def _compiled(patterns: tuple[str, ...]) -> Any:
+    compiled = re2.Set.SearchSet(_SET_OPTIONS)
+    for pattern in patterns:
+        compiled.Add(pattern)
+    compiled.Compile()
+    return compiled
+
+
+def _search(patterns: tuple[str, ...], texts: set[bytes]) -> tuple[set[str], set[str]]:
+    """The patterns found in any of the texts, and those found in all. One pass over each text finds them all."""
+    compiled = _compiled(patterns)
+    hits = [{patterns[index] for index in compiled.Match(text) or ()} for text in texts] or [set()]
+    return set.union(*hits), set.intersection(*hits)
