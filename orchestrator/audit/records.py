@@ -1,17 +1,30 @@
 """What the journal holds. Times are seconds since the epoch; all text from outside arrives here redacted."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 
 Status = Literal[
-    "ok", "denied", "invalid_arguments", "timeout", "tool_error", "crash", "cancelled", "unavailable", "error"
+    "ok",
+    "denied",
+    "invalid_arguments",
+    "timeout",
+    "tool_error",
+    "crash",
+    "cancelled",
+    "unavailable",
+    "error",
+    "interrupted",
 ]
-"""`unavailable`: the server was never reached. `error`: it answered with a protocol error or a broken message."""
+"""`unavailable`: the server was never reached. `error`: it answered with a protocol error or a broken message.
+`interrupted`: the daemon stopped before it recorded an outcome, so the call may or may not have run."""
 
 
 class Record(msgspec.Struct, tag_field="type", gc=False):
     ts: float
+
+    CONTENT: ClassVar[tuple[str, ...]] = ()
+    """The fields that may expire or be forgotten, and so lie outside the hash chain."""
 
 
 class CallStarted(Record, tag="call"):
@@ -36,18 +49,23 @@ class CallStarted(Record, tag="call"):
     rule: str
     reason: str
 
+    CONTENT = ("arguments", "facts")
+
 
 class CallEnded(Record, tag="outcome"):
     """How a call ended, written before its reply leaves."""
 
     id: str
     status: Status
-    duration_ms: float
+    duration_ms: float | None
+    """None when interrupted."""
     result_preview: str
     result_bytes: int
     tokens: int
     """An estimate of what the arguments and the result cost the model."""
     sandbox: str | None
+
+    CONTENT = ("result_preview",)
 
 
 class EgressEvent(Record, tag="egress"):
@@ -91,3 +109,7 @@ class Event(Record, tag="event"):
     kind: str
     server: str | None
     detail: str
+
+
+TYPES: dict[str, type[Record]] = {str(kind.__struct_config__.tag): kind for kind in Record.__subclasses__()}
+"""Every kind of record, by the `type` that it has in the journal."""
