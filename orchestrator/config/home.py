@@ -1,10 +1,11 @@
 """Where things are: the user's home folder for the orchestrator, and the files that ship with it."""
 
 import os
-import tempfile
 from pathlib import Path
 
-_GITIGNORE = """\
+from orchestrator.config.errors import UserError
+
+_GITIGNORE = b"""\
 # State, as opposed to configuration. Manifests, profiles, networks and the lock belong in version control.
 /state/
 /journal/
@@ -21,7 +22,8 @@ def shipped(name: str) -> Path:
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Replace a file so that a reader, or a crash, finds either the old content or the new."""
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with os.fdopen(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
@@ -47,12 +49,34 @@ class Home:
         self.journal = self.root / "journal"
         self.state = self.root / "state"
         self.logs = self.state / "logs"
+        self.secrets = self.state / "secrets.json"
+
+    @classmethod
+    def find(cls, given: str | None) -> "Home":
+        """`--home`, else ORCHESTRATOR_HOME, else the platform's user directory."""
+        if chosen := given or os.environ.get("ORCHESTRATOR_HOME"):
+            return cls(Path(chosen))
+        import platformdirs
+
+        return cls(platformdirs.user_data_path("orchestrator"))
 
     def create(self) -> None:
         """Make whatever is missing. State is readable by the user alone."""
-        for private in (self.root, self.state, self.journal, self.logs):
-            private.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.servers, self.profiles, self.networks):
-            folder.mkdir(exist_ok=True)
-        if not (ignore := self.root / ".gitignore").exists():
-            ignore.write_text(_GITIGNORE)
+        try:
+            for private in (self.root, self.state, self.journal, self.logs):
+                private.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for private in (self.state, self.journal):
+                private.chmod(0o700)
+            for folder in (self.servers, self.profiles, self.networks):
+                folder.mkdir(exist_ok=True)
+            self._ignore_state()
+        except OSError as error:
+            raise UserError(
+                f"Cannot use {self.root} as the home: {error.strerror}. Choose a folder that you can write with --home."
+            ) from None
+
+    def _ignore_state(self) -> None:
+        ignore = self.root / ".gitignore"
+        present = ignore.read_bytes() if ignore.exists() else b""
+        if not set(_GITIGNORE.splitlines()[1:]) <= set(present.splitlines()):
+            ignore.write_bytes((present + b"\n" if present else b"") + _GITIGNORE)

@@ -12,6 +12,10 @@ _BYTES = {"": 1, "b": 1} | {
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
+class Null(str):
+    """YAML's null as it was spelled: no value where a setting is expected, and plain text where text is."""
+
+
 class Model(BaseModel):
     """Unknown keys are errors, and a key with nothing after it is the same as no key."""
 
@@ -22,7 +26,8 @@ class Model(BaseModel):
     def _drop_blank_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        blank = {key for key, value in data.items() if value is None or isinstance(value, Null)}
+        return {key: value for key, value in data.items() if key not in blank or key not in cls.model_fields}
 
 
 def _amount(value: Any, units: dict[str, Any], example: str) -> Any:
