@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -13,7 +14,24 @@ DEFAULT_PORT = 443
 _ENTRY = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:\[\]]+))(?::(?P<port>\*|[0-9]+))?")
 _NAME = re.compile(r"\*|(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}")
 
+_HOST = re.compile(r"([a-z0-9_-]{1,63}\.)*(?!(?:[0-9]+|0x[0-9a-f]*)$)[a-z0-9_-]{1,63}")
+"""Resolvers read a name that ends in a number as an address: 127.1, 0x7f000001. Linear, since dots fix the labels."""
+MAX_NAME = 253
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Addresses = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+LOOPBACK = (ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1"))
+"""What `localhost` means."""
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_UNICAST_V6 = ipaddress.ip_network("2000::/3")
+_NOT_PUBLIC = tuple(
+    map(
+        ipaddress.ip_network,
+        # What `is_global` lets through in some Python versions, and Azure's host agent, which has a public address.
+        ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "2002::/16", "3fff::/20"),
+    )
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +72,49 @@ class Destination:
         if host == "localhost" and found["port"] in (None, "*"):
             raise ValueError("localhost needs one port, such as localhost:5432")
         return cls(host, port)
+
+
+def parse_host(host: str) -> Address | str | None:
+    """An address, a lower-case ASCII name, or None for what is neither."""
+    if len(host) > MAX_NAME + 1 or not host.isascii() or "%" in host:
+        return None
+    host = host.lower().removesuffix(".")
+    if _HOST.fullmatch(host):
+        return host
+    try:
+        address = ipaddress.ip_address(host[1:-1] if host.startswith("[") and host.endswith("]") else host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def is_public(address: Address) -> bool:
+    """Whether this is a globally routable unicast address. An IPv6 form of an IPv4 address is judged as that."""
+    if isinstance(address, ipaddress.IPv6Address):
+        if address.ipv4_mapped or address in _NAT64:
+            return is_public(ipaddress.IPv4Address(address.packed[-4:]))
+        if address not in _UNICAST_V6:
+            return False
+    return address.is_global and not address.is_multicast and not any(address in each for each in _NOT_PUBLIC)
+
+
+def find(allow: Iterable[Destination], host: str, port: int | None) -> Destination | None:
+    """The entry that allows this host and port, the most specific if several do. A port of None asks for any port."""
+    parsed = parse_host(host)
+    if parsed is None:
+        return None
+    found = (entry for entry in allow if (port is None or entry.port in (None, port)) and _covers(entry, parsed))
+    return min(found, key=lambda entry: (not entry.private, entry.host == "*", "*" in entry.host), default=None)
+
+
+def _covers(entry: Destination, host: Address | str) -> bool:
+    if host == "localhost" or host in LOOPBACK:
+        return entry.host == "localhost" or any(each in (entry.addresses or ()) for each in LOOPBACK)
+    if not isinstance(host, str):
+        if entry.addresses is not None:
+            return host in entry.addresses
+        return is_public(host) if entry.host == "*" else parse_host(entry.host) == host
+    return entry.host in ("*", host) or (entry.host.startswith("*.") and host.endswith(entry.host[1:]))
 
 
 _Entry = Annotated[
