@@ -106,6 +106,9 @@ class Runtime(Protocol):
 
     name: str
 
+    async def check(self) -> str:
+        """One line that describes the runtime. Raises if it cannot enforce the hardening."""
+
     async def toolchain(self, name: Toolchain, progress: Progress) -> Base:
         """A base with `sh` and either `python3` and `uv`, or `node` and `npm`, on its PATH."""
 
