@@ -82,7 +82,9 @@ class Journal:
             return
         with contextlib.suppress(OSError):  # A full disk must not stop a shutdown; the older head stays true.
             _flush(self._unsynced())
-            write_atomically(_head_path(self._home), _encode(_Head(self._seq, self._hash.decode())))
+            if self._reaches_head:
+                head = _Head(self._seq, self._hash.decode(), segments.Position(self._segment, self._size))
+                write_atomically(_head_path(self._home), _encode(head))
         self._release()
 
     def _write(self, entry: bytes, content: bytes = b"") -> None:
@@ -132,6 +134,9 @@ class Journal:
 
     def _recover(self) -> None:
         last_ts = self._resume()
+        head = _read_head(self._home)
+        # A head whose line is gone is the only evidence of the cut, so it is never replaced.
+        self._reaches_head = head is not None and _is_intact(self._home, head)
         if self._segment:
             self._file = _open(segments.path_of(self._home, self._segment))
             self._mend()
@@ -232,10 +237,26 @@ class _Head(msgspec.Struct):
 
     seq: int
     hash: str
+    end: segments.Position
 
 
 def _head_path(home: Home) -> Path:
     return home.journal / "head.json"
+
+
+def _read_head(home: Home) -> _Head | None:
+    """None if it is damaged."""
+    try:
+        return msgspec.json.decode(_head_path(home).read_bytes(), type=_Head)
+    except FileNotFoundError:
+        return _Head(0, "", segments.Position())
+    except msgspec.DecodeError:
+        return None
+
+
+def _is_intact(home: Home, head: _Head) -> bool:
+    chunk, _ = next(segments.chunks(home, segments.Position(head.end.segment)), (b"", None))
+    return head.hash.encode() in chunk[: head.end.offset]
 
 
 class Break(NamedTuple):
@@ -249,11 +270,7 @@ class Break(NamedTuple):
 
 def verify(home: Home) -> Break | None:
     """The first place where the journal is not as it was written, or None."""
-    try:
-        head = msgspec.json.decode(_head_path(home).read_bytes(), type=_Head)
-    except FileNotFoundError:
-        head = _Head(0, "")
-    except msgspec.DecodeError:
+    if (head := _read_head(home)) is None:
         return Break(_head_path(home), 1, "the note of the last record is damaged")
     previous, seq, path, number = segments.GENESIS, 0, home.journal, 0
     for chunk, position in segments.chunks(home, segments.Position()):

@@ -48,7 +48,13 @@ LOOK_ALIKES = [
 ESCAPED_ALPHANUMERIC = r"\\u00(?i:3[0-9]|[46][1-9a-f]|[57][0-9a])"
 """No ordinary encoder writes these, and no pattern sees through them: such JSON is decoded before it is searched."""
 
-SUSPICIOUS_JSON = [r"\\u00[2-7]", rf'{NAME}"\s*[:,]', rf"(?:{NAME}|(?i:bearer|basic))\s*\\t", r"curl\s.*-u"]
+SUSPICIOUS_JSON = [
+    r"\\u(?:00[0-7]|[dD][89a-fA-F])",
+    rf"""{NAME}(?:[\s"']|\\+t?)*[:=,]""",
+    rf"(?:--[a-z-]*{NAME}|(?i:bearer))[ \\]",
+    r"curl[ \\].*-u",
+    r":\\*/\\*/[^ /]*:[^ /]*@",
+]
 """With the look-alikes, these match the encoding of every value that has something to hide."""
 
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/", "\\": r"\\", "'": "'"}
@@ -96,7 +102,7 @@ def parts(secret: str) -> set[str]:
 
 def forms(secret: str) -> Iterator[tuple[bytes, str]]:
     """Each way a known secret shows: bytes that must be present, and the pattern to try if they are."""
-    spelled = "".join(map(_spellings, secret))
+    spelled = _spelled(secret)
     if is_weak(secret):
         ends = rf"""(?:$|{_SPACE}|{_QUOTE}|[&;,)}}])"""
         yield _probe(secret), rf"{_URL_USER}({spelled})@"
@@ -109,13 +115,17 @@ def forms(secret: str) -> Iterator[tuple[bytes, str]]:
 
 
 def as_json_value(secret: str) -> str:
-    """A weak secret as the JSON value that follows a credential's name."""
-    return rf'{NAME}"\s*[:,]\s*"?' + "".join(map(_spellings, secret))
+    """A weak secret after a credential's name, as JSON writes it: the next value, or behind escapes in a string."""
+    return rf"""(?:{NAME}|(?i:bearer|basic)|curl[ \\].*:)(?:[\s"':,=>]|\\+[nrt]?)*{_spelled(secret)}"""
 
 
 def _probe(text: str) -> bytes:
     """The longest stretch that JSON and URL encoding both leave alone."""
-    return max(_ALPHANUMERICS.findall(utf8(text)), key=len, default=b"")  # type: ignore[no-any-return]
+    return max(_ALPHANUMERICS.findall(utf8(text)), key=len, default=b"")
+
+
+def _spelled(secret: str) -> str:
+    return "".join(map(_spellings, secret))
 
 
 def _spellings(character: str) -> str:

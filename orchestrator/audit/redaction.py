@@ -3,6 +3,7 @@
 The log errs towards hiding. What reaches a model or a server errs towards leaving work intact.
 """
 
+import ctypes
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -22,11 +23,19 @@ MIN_LOGGED_TEXT = 512
 LOOKAHEAD = 4096
 """How far past a cut to look for the rest of a secret that starts before it."""
 
+PROBE_FROM_BYTES = 8192
+MAX_PROBES = 16
+"""In large results, looking for a few fixed strings first is faster than the one RE2 pass that finds them all."""
+
 _MARK = b"[orchestrator:redacted:"
 # Linear on valid JSON: the quantifiers are possessive, and a match that starts at a quote or a digit never fails.
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+', re.DOTALL)
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _is_credential = patterns.compile_set([f"{patterns.NAME}$"])
+
+# The C library's search runs three times as fast as `in`.
+_memmem = ctypes.PyDLL(None).memmem  # type: ignore[arg-type, unused-ignore]
+_memmem.argtypes, _memmem.restype = [ctypes.c_char_p, ctypes.c_size_t] * 2, ctypes.c_void_p
 
 _Span = tuple[int, int, str]
 
@@ -43,7 +52,7 @@ class _Finder:
     def spans(self, data: bytes) -> list[_Span]:
         """Where secrets are, in order. Of two in the same place, the earlier pattern comes first."""
         hits = (self._each[index] for index in sorted(self._which(data) or ()))
-        found = [(*match.span(1), name) for name, pattern in hits for match in pattern.finditer(data)]
+        found = [(match.start(1), match.end(1), name) for name, pattern in hits for match in pattern.finditer(data)]
         return sorted(found, key=lambda span: span[0])
 
 
@@ -96,6 +105,8 @@ class Redactor:
 
     def scrub(self, encoded: bytes) -> bytes:
         """Valid JSON with markers for known secrets. Every string and number that holds none keeps its bytes."""
+        if not self._probes:
+            return encoded
         pieces, done = [], 0
         for token, text, spans in self._known_scalars(encoded):
             hidden = _hide(text, spans, len(text)).decode(errors="surrogatepass")
@@ -105,15 +116,24 @@ class Redactor:
 
     def known_in(self, encoded: bytes) -> str | None:
         """The name of a known secret that this JSON holds."""
+        if not self._probes:
+            return None
         return next((spans[0][2] for _, _, spans in self._known_scalars(encoded)), None)
 
     @staticmethod
     def has_marker(encoded: bytes) -> bool:
         return _MARK in encoded
 
+    def _surely_clean(self, encoded: bytes) -> bool:
+        if len(encoded) >= PROBE_FROM_BYTES and len(self._probes) <= MAX_PROBES:
+            data = bytes(encoded)
+            if not any(_memmem(data, len(data), probe, len(probe)) for probe in self._probes):
+                return True
+        return not self._may_hold_known(encoded)
+
     def _known_scalars(self, encoded: bytes) -> Iterator[tuple[re.Match[bytes], bytes, list[_Span]]]:
         """Each string or number that holds a known secret, its decoded text, and where the secrets are in that."""
-        if not (any(map(encoded.__contains__, self._probes)) and self._may_hold_known(encoded)):
+        if self._surely_clean(encoded):
             return
         previous, previous_end = b"", 0
         for token in _SCALAR.finditer(encoded):

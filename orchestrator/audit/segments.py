@@ -118,6 +118,20 @@ def lines(chunk: bytes) -> list[bytes]:
     return chunk.split(b"\n")[:-1]
 
 
+def is_header(line: bytes) -> bool:
+    return line.startswith(b'{"type":"segment"', _ENTRY_OFFSET)
+
+
+def by_kind(chunk: bytes) -> dict[type[Record] | None, list[bytes]]:
+    """Sort lines by kind of record, without parsing them. Headers and what is unrecognisable go under None."""
+    found: dict[bytes, list[bytes]] = {tag.encode(): [] for tag in TYPES}
+    other: list[bytes] = []
+    start = _ENTRY_OFFSET + len(b'{"type":"')
+    for line in lines(chunk):
+        found.get(line[start : line.find(b'"', start)], other).append(line)
+    return {None: other, **{kind: found[tag.encode()] for tag, kind in TYPES.items()}}
+
+
 def records(source: Iterable[bytes], kinds: tuple[type[Record], ...] = ()) -> Iterator[Record]:
     """The records on these lines: all, or those of the given kinds."""
     starts = tuple(b'{"type":"%b"' % tag.encode() for tag, kind in TYPES.items() if not kinds or kind in kinds)
