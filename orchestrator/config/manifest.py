@@ -75,7 +75,34 @@ class Http(Model):
     """Where a server that speaks HTTP listens, on its sandbox's own loopback."""
 
     port: int = Field(gt=0, lt=65536)
-    path: str = Field(default="/mcp", pattern="^/")
+    path: str = Field(default="/mcp", pattern="^/[!-~]*$")
+
+
+class OAuth(Model):
+    """How to get tokens for a remote server. Most need none of this, only `orchestrator login`."""
+
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    """A person signs in, or the client's own secret is enough."""
+    issuer: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
+    """The authorization server. The client's secret goes to no other."""
+    client_id: Text | None = None
+    """A client registered by hand, for an issuer that does not let programs register themselves."""
+    client_secret: Text | None = None
+    """Write it as ${secret:NAME}."""
+    redirect_uri: str | None = None
+    """The loopback address registered for that client, such as http://127.0.0.1:8765/callback."""
+    scopes: Names | None = None
+    """The default is those that the server suggests."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> "OAuth":
+        if self.grant == "client_credentials" and not self.client_secret:
+            raise ValueError("client_credentials needs issuer, client_id and client_secret")
+        if (self.client_secret or self.redirect_uri) and not self.client_id:
+            raise ValueError("client_secret and redirect_uri need the client_id that they belong to")
+        if self.client_id and not self.issuer:
+            raise ValueError("client_id needs issuer, the URL of the authorization server that it is registered with")
+        return self
 
 
 class Manifest(Model):
@@ -101,3 +128,4 @@ class Manifest(Model):
     http: Http | None = None
     headers: dict[str, Text] = Field(default_factory=dict)
     """Sent with every request to a server that speaks HTTP."""
+    oauth: OAuth | None = None
