@@ -1,12 +1,17 @@
 """What a server says about its tools, prompts and resources: cleaned for the model, and judged for tool poisoning."""
 
 from collections.abc import Collection, Iterator
+from itertools import chain, islice
 from typing import Any
 
 from orchestrator.protocol.invisible import concealed, visible
 from orchestrator.protocol.messages import Json
+from orchestrator.protocol.poisoning import name_key, reasons
 
 __all__ = ["cleaned", "flags", "visible"]
+
+MAX_FLAGS = 8
+"""Enough for a person to decide on."""
 
 _VERBATIM = frozenset(
     {"name", "uri", "uriTemplate", "mimeType", "src", "enum", "const", "default", "pattern", "required"}
@@ -43,7 +48,11 @@ def _cleaned_value(value: Any) -> Any:
 def flags(definition: Json, siblings: Collection[str]) -> list[str]:
     """Why a definition, as the server sent it, looks like tool poisoning. `siblings` are its own server's tools."""
     texts = dict.fromkeys(_texts(definition))
-    return [f"hides text from the person: {hidden}" for text in texts if (hidden := concealed(text))]
+    # Parameters and their values look just like the names of tools.
+    own_names = set(map(name_key, [*siblings, *(text for text in texts if " " not in text)]))
+    hidden = (f"hides text from the person: {found}" for text in texts if (found := concealed(text)))
+    orders = reasons("\n\n".join(map(visible, texts)), own_names)
+    return list(dict.fromkeys(islice(chain(hidden, orders), MAX_FLAGS)))
 
 
 def _texts(definition: Json) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Characters that a model reads and a person does not see.
 
-Joiners and variation selectors are part of the spelling of many scripts and of emoji, so each is kept where it does that
-job, and only there. Every pattern here is linear: no repeated class holds the character that starts or ends its match.
+Joiners and variation selectors are part of the spelling of many scripts and of emoji, so each is kept where it does
+that job, and only there. Every pattern here is linear: no repeated class holds the character that starts or ends its
+match.
 """
 
 import re
