@@ -1,8 +1,9 @@
 """The door: owns a sandbox's network namespace and tunnels what is tried there over stdio. It decides nothing.
 
-Every address is made local, so a connection either reaches a listener that the daemon asked for, or is refused by the
-kernel, which a packet socket sees. One file, standard library only, Python 3.9; imports are few because every sandbox
-waits for them. The frames are described in orchestrator/egress/frames.py.
+Every address is made local, and a packet socket sees each attempt that finds no listener. For IPv4 beyond loopback the
+kernel's refusal has no route back, so the attempt waits while the daemon is asked; the door then either listens and
+replays it, or refuses it. One file, standard library only, Python 3.9; imports are few because every sandbox waits for
+them. The frames are described in orchestrator/egress/frames.py.
 """
 
 from __future__ import annotations
@@ -29,25 +30,26 @@ PROXY = ("127.0.0.1", 29128)
 CROWDED = 0
 
 MAX_LOOKUPS = 1024
-"""Unanswered queries. A resolver asks again for one that was dropped."""
+"""Unanswered queries, and apart from them unanswered SYNs. Either is sent again if it was dropped."""
 MAX_BACKLOG = 1024 * 1024
 """With this much unsent, the door stops reading from the sandbox."""
 BATCH = 512
 """Packets or connections taken from one socket before the others get a turn."""
 
 SELF = "192.0.0.8"
-"""The dummy address of RFC 7600. With only 127.0.0.1, lookups that use AI_ADDRCONFIG fail."""
+"""RFC 7600's dummy address, the source of outward attempts. Only a socket bound to the device can answer it."""
 NOBODY = 65534
 SO_ATTACH_FILTER, IP_FREEBIND, SIOCGIFFLAGS = 26, 15, 0x8913
 PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 24, 38
 TYPE_A, NXDOMAIN = 1, 3
+SYN, RST, ACK = 0x02, 0x04, 0x10
 
 
 def netlink(kind: int, body: bytes, attributes: dict[int, bytes]) -> None:
     body += b"".join(struct.pack("HH", 4 + len(value), key) + value for key, value in attributes.items())
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as link:
-        request_ack_create = 0x405
-        link.send(struct.pack("IHHII", 16 + len(body), kind, request_ack_create, 1, 0) + body)
+        flags = 0x005 if kind % 2 else 0x405  # Request and acknowledge; unless it deletes, create too.
+        link.send(struct.pack("IHHII", 16 + len(body), kind, flags, 1, 0) + body)
         error = -struct.unpack_from("i", link.recv(4096), 16)[0]
     if error:
         raise OSError(error, os.strerror(error))
@@ -63,30 +65,41 @@ def require_empty_namespace() -> None:
 
 
 def make_every_address_local() -> None:
-    new_link, new_address, new_route = 16, 20, 24
-    lo, address = socket.if_nametoindex("lo"), socket.inet_aton(SELF)
-    netlink(new_link, struct.pack("BxHiII", 0, 0, lo, 1, 1), {})
-    netlink(new_address, struct.pack("BBBBI", socket.AF_INET, 32, 0, 0, lo), {1: address, 2: address})
-    for family in (socket.AF_INET, socket.AF_INET6):
-        try:  # ip route add local default dev lo table main
-            netlink(new_route, struct.pack("8BI", family, 0, 0, 0, 254, 4, 254, 2, 0), {4: struct.pack("I", lo)})
-        except OSError:
-            if family == socket.AF_INET:
-                raise
+    new_link, new_address, new_route, delete_route = 16, 20, 24, 25
+    main_table, local_table, local, blackhole = 254, 255, 2, 6
+    destination, device, source = 1, 4, 7
+    index, address = socket.if_nametoindex("lo"), socket.inet_aton(SELF)
+    lo = struct.pack("I", index)
+
+    def route(family: int, prefix: int, table: int, kind: int) -> bytes:
+        return struct.pack("8BI", family, prefix, 0, 0, table, 0, 254, kind, 0)
+
+    netlink(new_link, struct.pack("BxHiII", 0, 0, index, 1, 1), {})
+    # With no address but 127.0.0.1, lookups that use AI_ADDRCONFIG would fail too.
+    netlink(new_address, struct.pack("BBBB", socket.AF_INET, 32, 0, 0) + lo, {1: address, 2: address})
+    netlink(new_route, route(socket.AF_INET, 0, main_table, local), {device: lo, source: address})
+    netlink(delete_route, route(socket.AF_INET, 32, local_table, local), {destination: address})
+    netlink(new_route, route(socket.AF_INET, 32, local_table, blackhole), {destination: address})
+    try:
+        netlink(new_route, route(socket.AF_INET6, 0, main_table, local), {device: lo})
+    except OSError:
+        return  # This kernel has no IPv6.
 
 
 def watch(ethertype: int, protocol_at: int, header: int) -> socket.socket:
-    """A socket that receives only UDP and the resets with which the kernel refuses a connection."""
-    byte, word, equal, keep = 0x30, 0x20, 0x15, 0x06
+    """A socket that receives only UDP, SYNs, and the resets with which the kernel refuses a connection."""
+    byte, word, mask, equal, keep = 0x30, 0x20, 0x54, 0x15, 0x06
     program = [
         (byte, 0, 0, protocol_at),
-        (equal, 5, 0, socket.IPPROTO_UDP),
-        (equal, 0, 5, socket.IPPROTO_TCP),
+        (equal, 7, 0, socket.IPPROTO_UDP),
+        (equal, 0, 7, socket.IPPROTO_TCP),
         (byte, 0, 0, header + 13),
-        (equal, 0, 3, 0x14),  # RST and ACK,
+        (mask, 0, 0, SYN | RST | ACK),
+        (equal, 3, 0, SYN),
+        (equal, 0, 3, RST | ACK),
         (word, 0, 0, header + 4),
-        (equal, 0, 1, 0),  # with no sequence number
-        (keep, 0, 0, 80),
+        (equal, 0, 1, 0),  # A refusal has no sequence number.
+        (keep, 0, 0, 128),
         (keep, 0, 0, 0),
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
@@ -94,6 +107,12 @@ def watch(ethertype: int, protocol_at: int, header: int) -> socket.socket:
     sock.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)))
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * 1024 * 1024)
     sock.bind(("lo", ethertype))
+    return sock
+
+
+def injector() -> socket.socket:
+    sock = socket.socket(socket.AF_INET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.IPPROTO_RAW)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
     return sock
 
 
@@ -127,17 +146,33 @@ def pack(address: tuple[str, int]) -> bytes:
     return struct.pack("!H", port) + socket.inet_pton(socket.AF_INET6 if ":" in host else socket.AF_INET, host)
 
 
-def refused(packet: bytes) -> tuple[int, bytes] | None:
-    """The protocol and packed endpoint of the attempt that a watched packet shows."""
+def dissect(packet: bytes) -> tuple[int, bytes, bytes, bytes]:
+    """The protocol, source, target and payload of an IP packet."""
     if packet[0] >> 4 == 4:
-        protocol, source, target, ports = packet[9], packet[12:16], packet[16:20], packet[(packet[0] & 15) * 4 :]
-        inside = target[0] == 127
-    else:
-        protocol, source, target, ports = packet[6], packet[8:24], packet[24:40], packet[40:]
-        inside = target == bytes(15) + b"\1"
-    if protocol == socket.IPPROTO_TCP:
-        return protocol, ports[:2] + source
-    return None if inside or len(ports) < 4 else (protocol, ports[2:4] + target)
+        return packet[9], packet[12:16], packet[16:20], packet[(packet[0] & 15) * 4 :]
+    return packet[6], packet[8:24], packet[24:40], packet[40:]
+
+
+def is_loopback(address: bytes) -> bool:
+    return address[0] == 127 if len(address) == 4 else address == bytes(15) + b"\1"
+
+
+def tcp_packet(source: bytes, target: bytes, segment: bytes) -> bytes:
+    """The kernel fills in the IP length and checksum, but not TCP's checksum."""
+    before, after = segment[:16], segment[18:]
+    summed = source + target + struct.pack("!HH", socket.IPPROTO_TCP, len(segment)) + before + after
+    checksum = struct.pack("!H", -int.from_bytes(summed, "big") % 0xFFFF)
+    return struct.pack("!B7xBB2x", 0x45, 64, socket.IPPROTO_TCP) + source + target + before + checksum + after
+
+
+def answer_syn(syn: bytes, listening: bool) -> bytes:
+    """The SYN again, or its refusal."""
+    _, source, target, segment = dissect(syn)
+    if listening:
+        return tcp_packet(source, target, segment[: (segment[12] >> 4) * 4])
+    acknowledged = (int.from_bytes(segment[4:8], "big") + 1) & 0xFFFFFFFF
+    reset = segment[2:4] + segment[:2] + struct.pack("!IIBB6x", 0, acknowledged, 5 << 4, RST | ACK)
+    return tcp_packet(target, source, reset)
 
 
 def question(query: bytes) -> tuple[bytes, int, int] | None:
@@ -232,14 +267,15 @@ class Stream:
 
 
 class Door:
-    def __init__(self, watchers: list[socket.socket]) -> None:
+    def __init__(self, watchers: list[socket.socket], raw: socket.socket) -> None:
         self.poll = select.epoll()
         self.handlers: dict[int, tuple[int, Callable[[], None]]] = {}
         self.streams: dict[int, Stream] = {}
         self.listeners: dict[bytes, socket.socket] = {}
         self.lookups: dict[int, tuple[bytes, tuple[str, int]]] = {}
         self.inbox, self.outbox = bytearray(), bytearray()
-        self.number, self.watchers = 1, watchers
+        self.knocks: dict[bytes, dict[bytes, bytes]] = {}
+        self.number, self.raw = 1, raw
         self.dns = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self.dns.bind(("127.0.0.1", 53))
         self.serve(self.dns, self.look_up)
@@ -292,9 +328,33 @@ class Door:
             self.send(LOOKUP, number, struct.pack("!H", kind) + name)
 
     def report(self, sock: socket.socket) -> None:
-        attempt = refused(sock.recv(80))
-        if attempt:
-            self.send(MISSED, *attempt)
+        packet = sock.recv(128)
+        protocol, source, target, segment = dissect(packet)
+        endpoint = segment[2:4] + target
+        if protocol == socket.IPPROTO_UDP:
+            if len(segment) >= 8 and not is_loopback(target):
+                self.send(MISSED, protocol, endpoint)
+        elif len(segment) < 20:
+            return
+        elif segment[13] & RST:
+            if target != socket.inet_aton(SELF):  # Else it is our own.
+                self.send(MISSED, protocol, segment[:2] + source)
+        elif source == socket.inet_aton(SELF) and not is_loopback(target) and endpoint not in self.listeners:
+            if len(self.knocks) < MAX_LOOKUPS:
+                self.knocks.setdefault(endpoint, {})[segment[:2]] = packet
+                self.send(MISSED, protocol, endpoint)
+
+    def decided(self, endpoint: bytes, allowed: bool) -> None:
+        self.attend()  # A SYN that came before the listener must not be taken for one that reached it.
+        try:
+            if allowed and endpoint not in self.listeners:
+                self.listen(endpoint)
+            elif not allowed and endpoint in self.listeners:
+                self.discard(self.listeners.pop(endpoint))
+        finally:
+            for syn in self.knocks.pop(endpoint, {}).values():
+                packet = answer_syn(syn, endpoint in self.listeners)
+                self.raw.sendto(packet, (socket.inet_ntoa(packet[16:20]), 0))
 
     def accept(self, listener: socket.socket) -> None:
         sock, _ = listener.accept()
@@ -310,6 +370,7 @@ class Door:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)  # One address and the wildcard may share a port.
         sock.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
         if family == socket.AF_INET6:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
         sock.bind((socket.inet_ntop(family, endpoint[2:]), int.from_bytes(endpoint[:2], "big")))
@@ -331,10 +392,8 @@ class Door:
         if kind == ANSWER:
             query, peer = self.lookups.pop(number)
             self.dns.sendto(answer(query, payload), peer)
-        elif kind == LISTEN and payload not in self.listeners:
-            self.listen(payload)
-        elif kind == UNLISTEN and payload in self.listeners:
-            self.discard(self.listeners.pop(payload))
+        elif kind in (LISTEN, UNLISTEN):
+            self.decided(payload, kind == LISTEN)
         elif kind == DIAL:
             self.dial(number, int.from_bytes(payload, "big"))
         elif kind == PING:
@@ -359,7 +418,7 @@ class Door:
             try:
                 self.obey(kind, number, payload)
             except OSError:  # The program has the port, or there is no IPv6.
-                if kind not in (LISTEN, ANSWER):
+                if kind not in (LISTEN, UNLISTEN, ANSWER):
                     raise
 
     def run(self) -> None:
@@ -390,12 +449,12 @@ def main() -> int:
         make_every_address_local()
         free_low_ports()
         step = "watching loopback (needs NET_RAW)"
-        watchers = [watch(0x0800, 9, 20), watch(0x86DD, 6, 40)]
+        watchers, raw = [watch(0x0800, 9, 20), watch(0x86DD, 6, 40)], injector()
         step = "dropping privileges"
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         capabilities = drop_privileges()
-        step = "listening (needs net.ipv4.ip_unprivileged_port_start=0)"
-        door = Door(watchers)
+        step = "listening (needs Linux 5.7 and net.ipv4.ip_unprivileged_port_start=0)"
+        door = Door(watchers, raw)
     except OSError as error:
         text = f"{step}: {error}".encode()
         os.write(1, HEADER.pack(FAILED, 0, len(text)) + text)

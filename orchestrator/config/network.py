@@ -12,8 +12,6 @@ from orchestrator.config.values import Model, OneOrMore
 
 DEFAULT_PORT = 443
 _ENTRY = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:\[\]]+))(?::(?P<port>\*|[0-9]+))?")
-_NAME = re.compile(r"\*|(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}")
-
 _HOST = re.compile(r"([a-z0-9_-]{1,63}\.)*(?!(?:[0-9]+|0x[0-9a-f]*)$)[a-z0-9_-]{1,63}")
 """Resolvers read a name that ends in a number as an address: 127.1, 0x7f000001. Linear, since dots fix the labels."""
 MAX_NAME = 253
@@ -67,7 +65,7 @@ class Destination:
             return cls(host, port, ipaddress.ip_network(host))
         except ValueError:
             host = host if host.isascii() else host.encode("idna").decode()
-        if not _NAME.fullmatch(host):
+        if host != "*" and not _HOST.fullmatch(host.removeprefix("*.")):
             raise ValueError(f"{host!r} is not a host name, an address or a range; a wildcard is written *.example.com")
         if host == "localhost" and found["port"] in (None, "*"):
             raise ValueError("localhost needs one port, such as localhost:5432")

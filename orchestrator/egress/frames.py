@@ -29,7 +29,9 @@ class Kind(IntEnum):
     FAILED = 1  # door: why it could not set up
     LOOKUP = 2  # door: a query type and a name
     ANSWER = 3  # daemon: an IPv4 address, or nothing
-    MISSED = 4  # door: an endpoint where nothing listened; the number is the IP protocol
+    MISSED = (
+        4  # door: an endpoint where nothing listens, which awaits LISTEN or UNLISTEN; the number is the IP protocol
+    )
     LISTEN = 5  # daemon: an endpoint
     UNLISTEN = 6  # daemon: an endpoint
     OPEN = 7  # door: the endpoint at which it accepted a stream

@@ -114,7 +114,9 @@ class Egress:
             undo.callback(near[1].close)
             streams = await asyncio.open_unix_connection(sock=theirs)
             undo.callback(streams[1].close)
-            self._spawn(self._outbound.carry(await self._outbound.open("http", host, port), near))
+            link = await self._outbound.open("http", host, port)
+            link.near = near
+            self._spawn(self._outbound.carry(link, near))
             undo.pop_all()
         return streams
 
@@ -158,7 +160,7 @@ class Egress:
             self._missed(number, frames.parse_endpoint(payload))
         elif kind != Kind.OPEN:
             raise TunnelError(f"it sent {kind.name}")
-        elif len(self._tasks) > 2 * frames.MAX_STREAMS:  # A task can outlive its stream, waiting for a dial.
+        elif len(self._tasks) >= 2 * frames.MAX_STREAMS:  # A task can outlive its stream, waiting for a dial.
             self._missed(frames.CROWDED, frames.parse_endpoint(payload))
             self._send(Kind.RESET, number, b"")
         else:
@@ -195,13 +197,17 @@ class Egress:
             return  # The try that comes before 127.0.0.1, or our own wait for the program to listen.
         elif not isinstance(verdict, Denial):
             self._ports.open(endpoint)
+            if address.version == 4 and not address.is_loopback:
+                return  # The door has held the attempt, and now lets it through.
             verdict = Denial(host, port, "allowed, but the port was not open yet; try again", "")
+        else:
+            self._ports.shut(endpoint)
         self._ledger.deny("dns" if port == 53 else "tcp", verdict)
 
     async def _connection(self, endpoint: Endpoint, near: Streams) -> None:
         try:
             if endpoint == _PROXY:
-                await proxy.serve(self._outbound, near)
+                await proxy.serve(self._outbound, self._ports, near)
             else:
                 link = await self._outbound.open("tcp", self._ports.host(endpoint[0]), endpoint[1])
                 await self._outbound.carry(link, near)

@@ -191,7 +191,7 @@ class Outbound:
         await sink.drain()
 
     async def _attribute(self, link: Link) -> None:
-        """A call that sends on a connection which was already open gets a row of its own, and the bytes from then on."""
+        """A call that sends on a connection which was already open gets its own row, with the bytes from then on."""
         call = self._ledger.call()
         if call is not None and call != link.meter.attempt.call_id:
             self._ledger.finish(link.meter)

@@ -13,7 +13,6 @@ from orchestrator.egress.http import MAX_HEAD, split_authority, split_url
 from orchestrator.egress.rules import canonical
 
 _METHOD = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~"
-_MAX_METHOD = 32
 
 Step = tuple[bytes, bytes]
 """What may be sent on, and what is left to look at."""
@@ -51,7 +50,13 @@ class Screen:
         return bytes(passed + data)
 
     def _start(self, data: bytes) -> Step:
-        self._step = self._tls if data[0] == tls.HANDSHAKE else self._first_line
+        """Any TLS record counts, since some servers skip an alert that comes before the hello."""
+        data = bytes(self._held) + data
+        self._held.clear()
+        if data[0] in tls.RECORD_TYPES and len(data) == 1:
+            self._held += data
+            return b"", b""
+        self._step = self._tls if data[0] in tls.RECORD_TYPES and data[1] == tls.MAJOR_VERSION else self._first_line
         return b"", data
 
     def _tls(self, data: bytes) -> Step:
@@ -65,19 +70,22 @@ class Screen:
 
     def _first_line(self, data: bytes) -> Step:
         """An unfinished line is passed on: it chooses nothing yet, and another protocol may be awaiting its answer."""
+        if not self._line and (blank := len(data) - len(data.lstrip())):
+            return data[:blank], data[blank:]
         part, newline, _ = data.partition(b"\n")
-        self._line += part + newline
-        if len(self._line) > MAX_HEAD:
+        line = bytes(self._line) + part
+        plausible = not line.split(None, 1)[0].strip(_METHOD)
+        if plausible and len(line) > MAX_HEAD:
             raise ValueError("the request line is too long")
-        start = self._line.lstrip()
-        words = start[: _MAX_METHOD + 1].split(None, 1)
-        plausible = not words or (len(words[0]) <= _MAX_METHOD and not words[0].strip(_METHOD))
-        if plausible and not (newline and start):
-            return part + newline, data[len(part) + 1 :]
-        if plausible and b"HTTP/" in start.upper():
+        if plausible and not newline:
+            self._line += part
+            return part, b""
+        if plausible and (b"HTTP/" in line.upper() or b"://" in line):
+            if self._single and not self._must_be_http:
+                raise ValueError("a second request, after an upgrade")
             self._parser = h11.Connection(h11.SERVER, MAX_HEAD)
-            if sent := start[: -len(part) - 1]:
-                self._parser.receive_data(bytes(sent))
+            if self._line:
+                self._parser.receive_data(bytes(self._line))
             self._step = self._request
             return b"", data
         if self._must_be_http:

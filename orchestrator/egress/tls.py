@@ -1,6 +1,8 @@
 """Reads the server name from a TLS ClientHello (RFC 8446 4.1.2, RFC 6066 3). No I/O."""
 
 HANDSHAKE = 22
+RECORD_TYPES = range(20, 25)
+MAJOR_VERSION = 3
 MAX_HELLO = 64 * 1024
 """Records included. One with post-quantum key shares takes about 2 KB."""
 

@@ -167,7 +167,7 @@ class Tunnel:
     async def _ask(self, kind: Kind, number: int, payload: bytes = b"") -> bool:
         if self._closed:
             return False
-        waiter = self._waiting[number] = asyncio.get_running_loop().create_future()
+        waiter = self._waiting[number] = asyncio.Future[bool]()
         self.send(kind, number, payload)
         try:
             return await asyncio.shield(waiter)

@@ -1,0 +1,3 @@
+# Anthropic's API.
+allow:
+  - "api.anthropic.com:443"

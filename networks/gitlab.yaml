@@ -1,0 +1,3 @@
+# GitLab.com's API, and git over HTTPS.
+allow:
+  - "gitlab.com:443"

@@ -1,0 +1,3 @@
+# Linear's API.
+allow:
+  - "api.linear.app:443"

@@ -1,0 +1,2 @@
+# No network. This is the default.
+allow: []

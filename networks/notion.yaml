@@ -1,0 +1,3 @@
+# Notion's API.
+allow:
+  - "api.notion.com:443"

@@ -1,0 +1,3 @@
+# OpenAI's API.
+allow:
+  - "api.openai.com:443"
