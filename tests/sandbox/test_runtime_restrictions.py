@@ -19,7 +19,7 @@ MIB = 1 << 20
 OWNER = (4242, 4243) if os.geteuid() == 0 else default_user()
 
 
-@pytest.fixture(scope="module", params=RUNTIMES)
+@pytest.fixture(scope="module", params=[*RUNTIMES, "docker-attach"])
 async def runtime(request, tmp_path_factory):
     async with opened(request.param, tmp_path_factory.mktemp("home")) as found:
         yield found

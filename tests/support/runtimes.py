@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from orchestrator.config.home import Home
+from orchestrator.sandbox.docker.runtime import Docker
 from orchestrator.sandbox.runtimes import open_runtime
 from tests.support.engine import require_engine
 
@@ -14,12 +15,12 @@ RUNTIMES = ["bubblewrap", "docker"] if sys.platform == "linux" else ["docker"]
 
 @asynccontextmanager
 async def opened(name, folder):
-    """A runtime on a new home in `folder`, reaped afterwards."""
-    if name == "docker":
+    """A runtime on a new home in `folder`, reaped afterwards. "docker-attach" is Docker as it is in a VM."""
+    if name != "bubblewrap":
         require_engine()
     home = Home(folder)
     home.create()
-    runtime = await open_runtime(name, home)
+    runtime = Docker(home, pipes=False) if name == "docker-attach" else await open_runtime(name, home)
     try:
         yield runtime
     finally:
