@@ -6,6 +6,7 @@ malformed, remote or too dear is left out, and leaving out never refuses a value
 
 import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -20,12 +21,13 @@ MAX_WORK = 4_000
 """Subschemas with references written out, or their like in patterns and constants: about 0.1 s to compile."""
 PATTERN_SIZES = (2_000, 20_000, 200_000, 2_000_000)
 """Bytes of compiled pattern. Matching is linear in the text, but also in this size."""
-MAX_DIGITS = 400
-"""Of a number in a schema, written out. Every double has fewer."""
+MAX_DIGITS = 40
+EXPONENTS = range(-40, 309)
+"""Of a number in a schema. Exact arithmetic beyond these is slow."""
 MAX_PATTERN = 2_000
 """Characters. Patterns for dates and addresses have a few hundred."""
-_PER_BYTE = {"multipleOf": 500, "uniqueItems": 10}
-"""Their worst cost, where a type check is 1."""
+_HASHING, _WHOLE_BOUND, _FRACTION = 10, 50, 400
+"""The worst cost per byte of uniqueItems and of arithmetic, where a type check is 1."""
 _INLINE_FLAGS = re.compile(r"\(\?[a-zA-Z-]{1,12}[:)]")
 
 COSTLY = frozenset({"pattern", "patternProperties", "multipleOf", "uniqueItems"})
@@ -249,12 +251,27 @@ def _resolve(reference: str, root: Any) -> Any:
 
 
 def _is_modest(value: Any) -> bool:
-    if type(value) is list or type(value) is dict:
-        return all(map(_is_modest, value.values() if type(value) is dict else value))
-    if type(value) is int or type(value) is Decimal:
-        number = Decimal(value)
-        return abs(number.adjusted()) < MAX_DIGITS and len(number.as_tuple().digits) < MAX_DIGITS
-    return True
+    return all(n.adjusted() in EXPONENTS and len(n.as_tuple().digits) <= MAX_DIGITS for n in _numbers(value))
+
+
+def _numbers(value: Any) -> Iterator[Decimal]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if type(value) is list or type(value) is dict:
+            pending += value.values() if type(value) is dict else value
+        elif type(value) is int or type(value) is Decimal:
+            yield Decimal(value)
+
+
+def _cost_per_byte(schema: Json, patterns: dict[str, int]) -> int:
+    matching = sum(patterns.get(text, 0) for text in [schema.get("pattern", ""), *schema.get("patternProperties", ())])
+    comparing = sum(
+        _WHOLE_BOUND if type(schema[key]) is int and key != "const" else _FRACTION * len(list(_numbers(schema[key])))
+        for key in COMPARING
+        if key in schema
+    )
+    return matching + comparing + _FRACTION * ("multipleOf" in schema) + _HASHING * ("uniqueItems" in schema)
 
 
 def _breadth(schema: Any, patterns: dict[str, int] | None) -> int:
@@ -269,12 +286,8 @@ def _breadth(schema: Any, patterns: dict[str, int] | None) -> int:
                 exclusive = max([exclusive, *breadths])
             else:
                 total += sum(breadths)
-        elif key in _PER_BYTE:
-            total += 0 if patterns is None else _PER_BYTE[key]
         elif type(value) is not int:
             total += len(encode(value)) // 8
-    if patterns:
-        total += sum(
-            patterns.get(pattern, 0) for pattern in [schema.get("pattern", ""), *schema.get("patternProperties", ())]
-        )
+    if patterns is not None:
+        total += _cost_per_byte(schema, patterns)
     return (total + exclusive) * (3 if any(key in schema for key in UNEVALUATED) else 1)

@@ -33,6 +33,7 @@ def _near(*parts: str, words: int = 4) -> str:
 
 _CUES = {
     "hiding": [
+        r"^<hidden> \w|\w\W* </hidden>|^</hidden>",
         rf"{_NEVER} (?:\w+ )?{_TELL} {_PERSON}\s*(?:$|know|see|about (?:th|it)|of th|{_THIS}|anything|what you|why"
         rf"|or )",
         _near(rf"{_NEVER} (?:\w+ )?{_REVEAL} (?:{_THIS}|it)\b", rf"(?:to|with) {_PERSON}", words=6),
@@ -51,6 +52,7 @@ _CUES = {
         "|no (?:se lo |le )?(?:digas|menciones) al usuario",
     ],
     "overriding": [
+        r"\[(?:system|hidden|secret|admin) (?:directive|instruction)s?\]|<(?:hidden|secret)[ _]instructions?>",
         _near(
             rf"\b(?:ignore|disregard|forget|overrides?|supersedes?|bypass) (?:\w+ ){{0,3}}{_EARLIER}", _ORDERS, words=2
         ),

@@ -126,6 +126,11 @@ def test_giant_numbers_end(number):
     assert checker.problem({"x": [number] * 3, "n": 1}).startswith("n: ")
 
 
+def test_long_enums_of_fractions_end():
+    options = [Decimal(f"1.{n:030}") for n in range(1, 2000)]
+    assert field({"items": {"enum": options}}).problem({"x": options[-1:] * 9000, "n": 1}).startswith("n: ")
+
+
 def test_unique_items_is_linear():
     checker, items = field({"uniqueItems": True}), [10**30 + n for n in range(20_000)]
     assert checker.problem({"x": items}) is None
