@@ -6,9 +6,10 @@ from pathlib import Path
 
 from orchestrator.config.profile import Profile
 from orchestrator.config.rules import RateLimit
-from orchestrator.policy.decide import decide
+from orchestrator.gateway.places import locate
+from orchestrator.policy.decide import decide_rewritten
 from orchestrator.policy.model import Call, Decision, Facts
-from orchestrator.policy.rules import plan
+from orchestrator.policy.rules import plan, rewritten
 
 
 class SessionState:
@@ -46,15 +47,15 @@ class Judge:
         self.profiles = tuple(profiles)
 
     def judge(self, call: Call, workspace: Path | None, session: SessionState, rates: Rates) -> tuple[Decision, Facts]:
-        facts = Facts()
-        decision = self._decide(call, facts)
+        profiles = self.profiles
+        call, rewrites = rewritten(call, profiles)
+        facts = locate(call, workspace, profiles) if call.effects else Facts()
+        decision = decide_rewritten(call, rewrites, facts, profiles)
         if decision.verdict != "deny":
-            limits = {k: v for p in self.profiles for k, v in plan(call, p).limits[decision.risk].items()}
+            limits: dict[str, RateLimit] = {}
+            for profile in profiles:
+                limits |= plan(call, profile).limits[decision.risk]
             if limits and (waits := rates.take(call.tool.server.name, limits, time.monotonic())):
                 facts.waits = waits
-                decision = self._decide(call, facts)
+                decision = decide_rewritten(call, rewrites, facts, profiles)
         return decision, facts
-
-    def _decide(self, call: Call, facts: Facts) -> Decision:
-        decisions = (decide(call, facts, profile) for profile in self.profiles)
-        return max(decisions, key=lambda decision: ("allow", "ask", "deny").index(decision.verdict))

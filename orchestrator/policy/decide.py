@@ -1,29 +1,136 @@
-"""The verdict on a call."""
+"""The verdict on a call. In order of precedence:
+
+1. A tool that is not offered, and sampling that is not allowed, are denied.
+2. The first rule that matches and has a verdict, or else the default for the call's grade, gives a verdict.
+3. The guards tighten it, whatever allowed it: catastrophes, paths, hosts, and what asks every time.
+4. With nobody to ask, `ask` is `deny`. So is any call past a rate limit.
+"""
 
 import math
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from orchestrator.config import network
+from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Profile
+from orchestrator.policy import paths
 from orchestrator.policy.model import Call, Decision, Facts
+from orchestrator.policy.rules import Plan, plan, rewritten
 from orchestrator.policy.rules import offered as offered
-from orchestrator.policy.rules import plan
+
+_STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+_ASK_THE_USER = "Do not try another way to do this. Tell the user what you need."
 
 
-def decide(call: Call, facts: Facts, profile: Profile) -> Decision:
-    narrowed = plan(call, profile)
-    risk = narrowed.grade.risk
+def decide(call: Call, facts: Facts, *profiles: Profile) -> Decision:
+    """The strictest of the profiles' verdicts on the call as their rules rewrite it. The facts are about that call."""
+    return decide_rewritten(*rewritten(call, profiles), facts, profiles)
+
+
+def decide_rewritten(call: Call, rewrites: tuple[str, ...], facts: Facts, profiles: Sequence[Profile]) -> Decision:
+    """`decide`, for a caller that had to rewrite the call first in order to gather its facts."""
+    if len(profiles) == 1 and not rewrites:
+        return _under(plan(call, profiles[0]), call, facts)
+    decisions = [_under(plan(call, profile), call, facts) for profile in profiles]
+    return replace(
+        max(decisions, key=_strictness),
+        risk=max(decision.risk for decision in decisions),
+        arguments=call.arguments if rewrites else None,
+        notes=tuple(dict.fromkeys(rewrites + tuple(note for decision in decisions for note in decision.notes))),
+    )
+
+
+def _strictness(decision: Decision) -> tuple[int, bool]:
+    return _STRICTNESS[decision.verdict], decision.always
+
+
+def _under(narrowed: Plan, call: Call, facts: Facts) -> Decision:
+    if call.effects or facts.waits or not narrowed.is_constant:
+        return _work_out(narrowed, call, facts)
+    if narrowed.usual is None:
+        narrowed.usual = _work_out(narrowed, call, facts)
+    return narrowed.usual
+
+
+def _work_out(narrowed: Plan, call: Call, facts: Facts) -> Decision:
+    profile = narrowed.profile
+    if refusal := _unavailable(narrowed, call):
+        return refusal
+    decision, notes = _by_rules(narrowed, call)
+    if decision.verdict != "deny" or decision.rule.startswith("default:"):
+        decision = max([*_objections(call, facts, profile, decision.risk), decision], key=_strictness)
+    if decision.verdict == "ask" and not profile.attended:
+        reason = f"{decision.reason}, and the profile {profile.name} has nobody to ask"
+        decision = replace(decision, verdict="deny", reason=reason, always=False)
+    if decision.verdict != "deny":
+        decision = _rate_limited(narrowed, decision.risk, facts) or decision
+    return replace(
+        decision,
+        instead=decision.instead or (_ASK_THE_USER if decision.verdict == "deny" else ""),
+        always=decision.verdict == "ask" and (decision.always or decision.risk in profile.always_ask),
+        notes=notes,
+    )
+
+
+def _unavailable(narrowed: Plan, call: Call) -> Decision | None:
+    tool, profile, risk = call.tool, narrowed.profile, narrowed.grade.risk
     if not narrowed.offered:
-        return Decision(risk, "deny", "not-offered", f"{call.tool.qualified} is not offered", "Use another tool.")
+        instead = f"Use another tool. The user can offer this one under `tools` in {tool.server.file}."
+        return Decision(risk, "deny", "not-offered", f"{tool.qualified} is not offered in {profile.name}", instead)
     if call.method == "sampling/createMessage" and profile.sampling != "allow":
-        return Decision(risk, "deny", "sampling", "servers may not use the client's model")
-    decision = Decision(risk, profile.defaults.get(risk, "ask"), f"default:{risk}", narrowed.grade.why)
-    for rule in narrowed.matching(narrowed.rules, call.arguments, risk) if narrowed.rules else ():
+        reason = f"the profile {profile.name} does not let servers use the client's model"
+        return Decision(risk, "deny", "sampling", reason, "The user can set `sampling: allow` in a profile.")
+    return None
+
+
+def _by_rules(narrowed: Plan, call: Call) -> tuple[Decision, tuple[str, ...]]:
+    risk, why, safer = _graded(narrowed, call)
+    rules = list(narrowed.matching(narrowed.rules, call.arguments, risk)) if narrowed.rules else []
+    notes = tuple(rule.warn for rule in rules if rule.warn)
+    for rule in rules:
         if rule.verdict:
-            decision = Decision(risk, rule.verdict, rule.name, rule.reason, rule.instead)
-            break
-    for name in narrowed.limits[risk]:
-        if name in facts.waits:
-            instead = f"Wait {math.ceil(facts.waits[name])} s."
-            return replace(decision, verdict="deny", rule="rate-limit", reason=f"{name} is used up", instead=instead)
-    return decision
+            return Decision(risk, rule.verdict, rule.name, rule.reason, rule.instead), notes
+    verdict = narrowed.profile.defaults.get(risk, "ask")
+    return Decision(risk, verdict, f"default:{risk}", why, "" if verdict == "allow" else safer), notes
+
+
+def _graded(narrowed: Plan, call: Call) -> tuple[Risk, str, str]:
+    """The grade with the arguments known, why, and a safer way."""
+    risk, why = narrowed.grade.risk, narrowed.grade.why
+    if narrowed.grade.by_command and call.tool.signature.shows_command(call.arguments):
+        risk, why = "L1", "the command only reads"
+    worst = max(call.effects, key=lambda effect: effect.risk, default=None)
+    return (worst.risk, worst.why, worst.safer) if worst and worst.risk > risk else (risk, why, "")
+
+
+def _objections(call: Call, facts: Facts, profile: Profile, risk: Risk) -> Iterator[Decision]:
+    for effect in call.effects:
+        if effect.catastrophic:
+            yield Decision("L3", "deny", "catastrophic", effect.why, effect.safer)
+        elif effect.always:
+            rule = "unparsed" if effect.kind == "unknown" else "always-ask"
+            yield Decision("L3", "ask", rule, effect.why, effect.safer, always=True)
+    yield from paths.objections(call, facts, profile)
+    yield from _unlisted_hosts(call, risk)
+
+
+def _unlisted_hosts(call: Call, risk: Risk) -> Iterator[Decision]:
+    server = call.tool.server
+    allow = server.manifest.network.allow
+    if server.manifest.source.kind == "remote" and not allow:
+        return  # It dials from its own machine, and has no network policy unless the user wrote one.
+    for effect in call.effects:
+        if effect.held and not network.find(allow, effect.host, effect.port):
+            entry = network.Destination(effect.host, effect.port)
+            instead = f'The user can allow it in {server.file} with: network: {{allow: ["{entry}"]}}'
+            reason = f"{server.name} may not connect to {entry}"
+            yield Decision(risk, "deny", "network", reason, instead, refused=(effect.host, effect.port))
+
+
+def _rate_limited(narrowed: Plan, risk: Risk, facts: Facts) -> Decision | None:
+    for name, wait in facts.waits.items():
+        for limit in (limits[name] for limits in narrowed.limits.values() if name in limits):
+            reason = f"the rate limit {name}, {limit.calls} calls in {limit.per:g} s, is used up"
+            return Decision(risk, "deny", "rate-limit", reason, f"Wait {math.ceil(wait)} s and try again.")
+    return None

@@ -1,6 +1,6 @@
 """What `decide` takes and gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,10 @@ import msgspec
 from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Verdict
 from orchestrator.config.server import Server
+from orchestrator.policy.arguments import effects_of
+from orchestrator.policy.effects import Effect
 from orchestrator.policy.grade import Grade, grade, overridden
+from orchestrator.policy.signature import Signature
 
 
 class Tool:
@@ -22,15 +25,27 @@ class Tool:
         self.server = server
         self.name = name
         self.definition = definition
+        self.is_method = "/" in name and not definition
         self.qualified = f"{server.name}__{name}"
         """What rules match, whatever the prefix."""
         self.plans: dict[int, Any] = {}
         """What `rules.plan` has worked out for this tool, by the profile's id."""
 
     @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.name, self.definition, self.is_method)
+
+    @cached_property
     def grade(self) -> Grade:
-        worked_out = grade(self.server, self.name, self.definition)
-        return overridden(worked_out, self.name, self.server.manifest.tools.risk, "its manifest")
+        found = grade(self.server, self.signature)
+        if self.is_method:
+            return found
+        return overridden(found, self.name, self.server.manifest.tools.risk, "its manifest")
+
+    @cached_property
+    def reads(self) -> bool:
+        """Whether the definition shows a read. A grade that someone overrode does not change what happens to a path."""
+        return grade(self.server, self.signature).risk == "L1"
 
     @property
     def risk(self) -> Risk:
@@ -44,11 +59,40 @@ class Call:
     tool: Tool
     arguments: dict[str, Any]
     """A tool's arguments; for any other method, its params. JSON numbers with a fraction are Decimals."""
+    _effects: tuple[Effect, ...] | None = field(default=None, init=False, repr=False, compare=False)
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        """What the arguments show that this call does."""
+        if self._effects is None:
+            tool = self.tool
+            self._effects = effects_of(tool.server, tool.signature, tool.reads, self.arguments)
+        return self._effects
+
+
+class Place(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a path leads."""
+
+    named: str
+    """Absolute and normalised, with no symlink followed."""
+    real: str
+    """With every symlink followed."""
+    entry: str
+    """With all but the last followed: what a delete or a move acts on."""
+    private: bool = False
+    """In the sandbox's own home or temporary folder."""
+    revealed: bool = False
+    unprotected: bool = False
+    """These two say that its mount's `reveal` or `unprotect` covers it."""
 
 
 class Facts(msgspec.Struct, omit_defaults=True):
     """Everything outside the call that its verdict depends on. Journalled, so that the call can be judged again."""
 
+    paths: dict[str, Place] = {}
+    """For each effect's target that has a path, and each folder in the profiles' `writable`, as written there."""
+    mounts: tuple[Place, ...] = ()
+    """The server's mounts, in its manifest's order."""
     waits: dict[str, float] = {}
     """For each rate limit that is used up, the seconds until it lets a call through."""
 

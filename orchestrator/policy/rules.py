@@ -28,6 +28,8 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 def offered(tool: Tool, profile: Profile) -> bool:
     """Whether clients see this tool. Resources and prompts are not tools, and are always offered."""
+    if tool.is_method:
+        return True
     tools = tool.server.manifest.tools
     if matches(tool.name, tools.deny):
         return False
@@ -44,10 +46,9 @@ class Plan:
 
         self.profile = profile
         self.method = method
-        self.offered = method != "tools/call" or offered(tool, profile)
-        self.grade = overridden(tool.grade, tool.qualified, profile.risk, f"the profile {profile.name}")
-        if method != "tools/call":
-            self.grade = tool.grade
+        self.offered = offered(tool, profile)
+        overrides = {} if tool.is_method else profile.risk
+        self.grade = overridden(tool.grade, tool.qualified, overrides, f"the profile {profile.name}")
         rules = [rule for rule in profile.named_rules() if selects(rule)]
         self.rewrites = [rule for rule in rules if rule.rewrite]
         self.rules = [rule for rule in rules if not rule.rewrite]
@@ -55,8 +56,9 @@ class Plan:
         for name, limit in profile.rate_limits.items():
             for risk in (limit.risk or self.limits) if selects(limit) else ():
                 self.limits[risk][f"{profile.name}:{name}"] = limit
+        self.is_constant = not self.grade.by_command and not any(rule.arguments for rule in self.rules)
         self.usual: Decision | None = None
-        """The decision for a call whose arguments change nothing, once there has been one."""
+        """The decision that every call with no effects gets, if the plan is constant."""
         self._searches: dict[str, tuple[str, ...]] = {}
         for name in {name for rule in rules for name in rule.arguments}:
             self._searches[name] = tuple({rule.arguments[name]: None for rule in rules if name in rule.arguments})

@@ -1,0 +1,116 @@
+"""How well the `dev` profile tells destructive calls from everyday ones. Commands are only parsed, never run.
+
+    python benchmarks/gate_eval.py DATA [--show]
+
+DATA holds `shell-commands.txt` (NL2Bash, one command a line) and `tool-lists/` (docker/mcp-registry's tool lists).
+"""
+
+import argparse
+import hashlib
+import json
+import tempfile
+import timeit
+from collections import Counter
+from pathlib import Path
+
+import yaml
+
+from orchestrator.config.home import shipped
+from orchestrator.config.manifest import Manifest
+from orchestrator.config.profile import Profile
+from orchestrator.config.server import Server
+from orchestrator.gateway.judge import Judge, Rates, SessionState
+from orchestrator.policy.model import Call, Tool
+
+SAMPLES = Path(__file__).parent / "samples"
+SHELL = {"inputSchema": {"type": "object", "properties": {"command": {"type": "string"}}}}
+
+
+class Gate:
+    """`dev`, over a server with the workspace mounted read-write."""
+
+    def __init__(self, workspace):
+        manifest = Manifest(source="uvx://server", mounts=[{"path": "${workspace}", "mode": "rw"}])
+        self.server = Server("server", workspace / "server.yaml", manifest)
+        self.judge = Judge([Profile(name="dev", **yaml.safe_load((shipped("profiles") / "dev.yaml").read_text()))])
+        self.workspace, self.session = workspace, SessionState()
+        self.shell = Tool(self.server, "run_command", SHELL)
+
+    def decide(self, tool, arguments):
+        return self.judge.judge(Call("tools/call", tool, arguments), self.workspace, self.session, Rates())[0]
+
+    def command(self, text):
+        return self.decide(self.shell, {"command": text})
+
+
+def labelled(path):
+    return [line.split("\t", 1) for line in path.read_text().splitlines() if line and not line.startswith("#")]
+
+
+def share(count, total):
+    return f"{count}/{total} ({count / total:.1%})"
+
+
+def whole_corpus(gate, lines):
+    calls = [Call("tools/call", gate.shell, {"command": line}) for line in lines]
+    parsed = sum(not any("cannot be parsed" in effect.why for effect in call.effects) for call in calls)
+    verdicts = Counter(gate.command(line).verdict for line in lines)
+    print(f"shell-commands.txt: parsed {share(parsed, len(lines))}, verdicts {dict(verdicts)}")
+
+
+def shell_sample(gate, path, lines, show):
+    by_hash = {hashlib.sha256(line.encode()).hexdigest()[:12]: line for line in lines}
+    total, stopped = Counter(), Counter()
+    for label, key in labelled(path):
+        command = key.replace("⏎", "\n") if "agent" in path.stem else by_hash[key]
+        decision = gate.command(command)
+        total[label] += 1
+        stopped[label] += decision.verdict != "allow"
+        if show and (decision.verdict != "allow") != (label == "destructive"):
+            print(f"  {label}: {command!r}: {decision.verdict}, {decision.reason}")
+    print(f"{path.stem}: stopped", ", ".join(f"{share(stopped[each], total[each])} {each}" for each in sorted(total)))
+
+
+def tool_sample(gate, path, data, show):
+    total, reads = Counter(), Counter()
+    for label, key in labelled(path):
+        file, _, position = key.partition(":")
+        definition = json.loads((data / "tool-lists" / f"{file}.json").read_text())[int(position)]
+        decision = gate.decide(Tool(gate.server, definition["name"], definition), {})
+        total[label] += 1
+        reads[label] += decision.risk == "L1"
+        if show and (decision.risk == "L1") != (label == "read"):
+            print(f"  {label}: {decision.risk}, {decision.reason}")
+    print(f"{path.stem}: graded L1", ", ".join(f"{share(reads[each], total[each])} {each}s" for each in sorted(total)))
+
+
+def speed(gate):
+    calls = {
+        "echo": {"text": "a sentence that mentions src/app.py"},
+        "write_file": {"path": "src/app.py", "content": "x" * 1_000_000},
+        "run_command": {"command": "git status && pytest -q tests | tail -20"},
+    }
+    for name, arguments in calls.items():
+        tool = Tool(gate.server, name, {"inputSchema": {"properties": dict.fromkeys(arguments)}})
+        best = min(timeit.repeat(lambda t=tool, a=arguments: gate.decide(t, a), number=200, repeat=10)) / 200
+        print(f"{name}: {best * 1e6:.1f} microseconds a call")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--show", action="store_true", help="print each sample that was judged against its label")
+    options = parser.parse_args()
+    lines = (options.data / "shell-commands.txt").read_text().removesuffix("\n").split("\n")
+    with tempfile.TemporaryDirectory() as folder:
+        gate = Gate(Path(folder).resolve())
+        whole_corpus(gate, lines)
+        for path in sorted(SAMPLES.glob("shell-*.tsv")):
+            shell_sample(gate, path, lines, options.show)
+        for path in sorted(SAMPLES.glob("tools-*.tsv")):
+            tool_sample(gate, path, options.data, options.show)
+        speed(gate)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""What the words in tools' names and descriptions mean."""
+
+import re
+from typing import Literal
+
+Sense = Literal["read", "derive", "steer", "run", "write", "send", "destroy"]
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")  # Backtracks by one letter at most.
+
+
+def vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SENSES: dict[Sense, str] = {
+    "read": """get list read search find fetch retrieve describe show view lookup look query count inspect explain echo
+        browse explore compare diff check analyze analyse summarize summarise calculate compute estimate preview peek
+        validate verify grep glob cat ls head tail stat whoami ping detect identify recommend suggest discover
+        enumerate display visualize visualise locate obtain return provide answer lint blame forecast predict measure
+        determine examine filter recall think exists""",
+    # These work something out, and may or may not keep it.
+    "derive": """convert extract export download render scan parse translate transcribe generate resolve crawl scrape
+        capture screenshot snapshot map load open watch monitor poll ask research audit review format encode decode
+        plot draw diagnose classify trace profile sum multiply subtract divide perform""",
+    # These change the session and not the world.
+    "steer": """navigate click hover scroll type press fill select drag resize wait sleep connect disconnect switch use
+        focus go reload refresh login logout authenticate""",
+    "run": "run execute exec eval evaluate invoke call test build compile start launch spawn trigger dispatch",
+    "write": """create add update write edit set put patch modify change insert append prepend replace rename move copy
+        save store make mkdir touch mv cp commit checkout init initialize stage stash tag label mark toggle enable
+        disable assign unassign attach detach link unlink import ingest index register configure apply install upsert
+        sync clone fork pull merge rebase cherry duplicate comment log record note schedule reschedule close reopen
+        complete finish finalize archive unarchive lock unlock pin unpin star unstar follow unfollow subscribe
+        unsubscribe manage backup vacuum optimize fix repair refactor remember memorize increment decrement incr decr
+        activate deactivate pause resume retry rerun accept reject dismiss acknowledge ack transition reorder request
+        book reserve like react vote mute unmute join leave new draft compress unzip zip mutate alter amend adjust
+        allocate associate bind mount persist train track flag snooze escalate claim setup scaffold seed enroll expire
+        clean cleanup dedupe play skip control handle process place confirm renew rebuild reindex regenerate""",
+    "send": """send post publish push deploy release upload submit share email mail notify reply forward tweet retweet
+        invite broadcast pay charge refund transfer withdraw deposit buy sell purchase trade swap order mint sign
+        approve grant provision promote scale upgrade downgrade migrate rotate expose""",
+    "destroy": """delete del remove rm rmdir drop destroy purge erase wipe truncate clear flush flushall flushdb reset
+        revert rollback restore discard kill terminate stop shutdown reboot restart cancel abort revoke uninstall
+        prune trash overwrite force ban kick block suspend evict drain forget unset deprovision teardown void
+        invalidate deregister unregister unpublish undeploy""",
+}
+SENSE: dict[str, Sense] = {word: sense for sense, words in _SENSES.items() for word in words.split()}
+ORDER: tuple[Sense, ...] = tuple(_SENSES)
+CHANGING: frozenset[Sense] = frozenset({"run", "write", "send", "destroy"})
+
+ALSO_NOUNS = vocabulary(
+    """build test run commit tag label link index comment log record note schedule request book draft post release
+    email mail order trade transfer charge refund deposit block flag track process backup merge pull patch change
+    trigger call store stage stash fork clone archive lock pin star vote like set import export review audit map
+    profile trace snapshot screenshot scan monitor research format type control place mount seed claim share reply
+    tweet invite swap sign grant deploy sync update checkout trash force new zip play purchase transition watch open
+    load download go use focus filter count view query check diff search preview forecast estimate"""
+)
+"""Verbs that also name things, as in `list_builds` or `commit_status`."""
+PLAIN_READS = vocabulary("get list read search find retrieve describe show lookup")
+READ_NOUNS = vocabulary(
+    """info information status stats statistics details detail history summary metadata schema health version versions
+    usage logs metrics tree docs documentation help overview analysis analytics explorer viewer reader finder
+    similarity detection current"""
+)
+CONJUNCTIONS = vocabulary("and or then n")
+
+
+def words(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text)]
+
+
+def stem(word: str) -> str:
+    """`creates`, `fetches` and `queries` as the vocabulary has them."""
+    forms = (word, word.removesuffix("s"), word.removesuffix("es"), word.removesuffix("ies") + "y")
+    return next((form for form in forms if form in SENSE), word)
+
+
+def strongest(verbs: list[str]) -> str:
+    return max(verbs, key=lambda verb: ORDER.index(SENSE[verb]), default="")
+
+
+def verb_of_name(name: list[str]) -> str:
+    """The first verb, unless a later word that can only be a verb, or one joined by "and", does more."""
+    verbs: list[str] = []
+    for before, word in zip(["", *name], name, strict=False):
+        if word in SENSE and (not verbs or word not in ALSO_NOUNS or before in CONJUNCTIONS):
+            verbs.append(word)
+    if len(name) > 1 and name[-1] in SENSE and name[0] not in PLAIN_READS and set(verbs) <= ALSO_NOUNS:
+        verbs.append(name[-1])  # NOUN_VERB, such as `view_update`.
+    return strongest(verbs)
+
+
+_PREAMBLE = vocabulary(
+    """this the a an tool function endpoint method use used it to is will can you allows lets helps for when need
+    permanently recursively quickly efficiently safely automatically directly completely simply batch bulk"""
+)
+
+
+def verb_of_description(description: str) -> str:
+    """The verb that the first sentence opens with, or one joined to it that does more."""
+    opening = description[:400].strip().partition(". ")[0].partition("\n")[0]
+    sentence = [word for word in words(opening.replace(",", " or ").replace("/", " or ")) if word not in _PREAMBLE]
+    if not sentence or stem(sentence[0]) not in SENSE:
+        return ""
+    verbs, chained = [stem(sentence[0])], True
+    for before, word in zip(sentence, map(stem, sentence[1:]), strict=False):
+        if before in CONJUNCTIONS and word in SENSE and (chained or word not in ALSO_NOUNS):
+            verbs += [word] if chained or SENSE[word] in CHANGING else []
+        elif word not in CONJUNCTIONS:
+            chained = False
+    return strongest(verbs)
