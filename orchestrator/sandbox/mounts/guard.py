@@ -22,7 +22,7 @@ TICK = 0.012
 """The kernel adds a running task's time at each tick, at least 100 times a second."""
 
 CpuTime = Callable[[], int | None]
-"""The exact CPU time of all the sandbox's processes, living or dead: 0 before it starts, None if unknown."""
+"""A number that changes whenever any process of the sandbox runs, or None if that is unknown. See `meter.Meter`."""
 
 
 class Guard:
@@ -43,8 +43,8 @@ class Guard:
         self._loop = asyncio.get_running_loop()
         self._stale: Stale | None = None
         self._busy = self._signalled = self._closed = False
-        self._cleared: int | None = 0
-        """The CPU time up to which everything the sandbox did has been reviewed."""
+        self._cleared: int | None = None
+        """The reading up to which everything the sandbox did has been reviewed."""
         self._changed = 0.0
         self._pause = SETTLE
         self._timer: asyncio.TimerHandle | None = None

@@ -19,8 +19,8 @@ from orchestrator.sandbox.mounts.roots import Root
 from orchestrator.sandbox.mounts.tree import Finding, Tree
 from orchestrator.sandbox.runtime import Bind
 
-MAX_BINDS = 1000
-"""A repository needs about ten. Runtimes slow down with the square of the number, and bubblewrap stops near 3,000."""
+MAX_BINDS = 500
+"""A repository needs about ten. Runtimes slow down with the square of the number, and each takes a descriptor."""
 
 
 @dataclass
