@@ -15,7 +15,7 @@ MAX_DELAY_SECONDS = 10.0
 IDLE_SECONDS = 30.0
 """The child and its memory go away after this long without work."""
 MAX_RETRY_SECONDS = 5.0
-CLOSE_SECONDS = 20.0
+CLOSE_SECONDS = 10.0
 """How long a shutdown waits for the last load. What is left stays in the journal for the next one."""
 NICENESS = 10
 
@@ -29,7 +29,7 @@ class Loader:
         self._appended = asyncio.Event()
         self._child: asyncio.subprocess.Process | None = None
         self._task: asyncio.Task[None] | None = None
-        self._loading: asyncio.Task[None] | None = None
+        self._loading = False
 
     def start(self) -> None:
         self._journal.on_append = self._appended.set
@@ -43,9 +43,9 @@ class Loader:
             await asyncio.wait([self._task])
         try:
             async with asyncio.timeout(CLOSE_SECONDS):
-                if self._loading and not self._loading.done():
-                    await self._loading
-                await self._load()
+                if self._loading:  # Start again at full priority, since someone is now waiting.
+                    await self._dismiss()
+                await self._load(background=False)
         except TimeoutError:
             self.problem = "the last load did not finish; the next start or query continues it"
         finally:
@@ -55,8 +55,9 @@ class Loader:
         retry = QUIET_SECONDS
         while True:
             self._appended.clear()
-            self._loading = asyncio.create_task(self._load())
-            await asyncio.shield(self._loading)  # An answer left unread would be taken for the next load's.
+            self._loading = True
+            await self._load(background=True)
+            self._loading = False
             if self.problem:
                 retry = min(retry * 2, MAX_RETRY_SECONDS)
                 await asyncio.sleep(retry)
@@ -80,10 +81,12 @@ class Loader:
             if not self._appended.is_set():
                 return
 
-    async def _load(self) -> None:
+    async def _load(self, *, background: bool) -> None:
         try:
             if self._child is None or self._child.returncode is not None:
                 self._child = await self._spawn()
+                if background:
+                    _give_way(self._child.pid)
             assert self._child.stdin and self._child.stdout
             self._child.stdin.write(b"\n")
             if not (answer := await self._child.stdout.readline()):
@@ -97,12 +100,7 @@ class Loader:
         # -P keeps the current directory, which may be a cloned repository, off the import path.
         command = [sys.executable, "-P", "-m", "orchestrator.audit.database", str(self._home.root)]
         pipe = asyncio.subprocess.PIPE
-        child = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, child.pid, NICENESS)
-            if sys.platform == "linux":  # A batch process never takes the core from another on waking.
-                os.sched_setscheduler(child.pid, os.SCHED_BATCH, os.sched_param(0))
-        return child
+        return await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
 
     async def _dismiss(self) -> None:
         """Killing is safe at any moment: rows and position are one transaction."""
@@ -111,3 +109,10 @@ class Loader:
             with contextlib.suppress(ProcessLookupError):
                 child.kill()
             await child.wait()
+
+
+def _give_way(pid: int) -> None:
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, pid, NICENESS)
+        if sys.platform == "linux":  # A batch process never takes the core from another on waking.
+            os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))

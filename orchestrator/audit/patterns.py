@@ -23,10 +23,11 @@ NAME = (
 
 _SPACE = r"(?:\s|\\+[nrt])"
 _QUOTE = r"""\\*["']"""
-_ASSIGNED = rf"(?:{NAME}(?:{_QUOTE})?[ \t]*(?::=|=>|[:=])[ \t]*|--(?:[a-z]+-)*[a-z]*{NAME}[ \t]+)"
+_BLANK = r"(?:[ \t]|\\+t)"
+_ASSIGNED = rf"(?:{NAME}(?:{_QUOTE})?{_BLANK}*(?::=|=>|[:=]){_BLANK}*|--[a-z-]*{NAME}{_BLANK}+)"
 _URL_USER = r""":\\*/\\*/[^\s:/@"]*:"""
-_SCHEME = r"(?i:bearer|authorization:\s*(?:basic|token))[ \t]+"
-_EDGE = r"(?:^|[^A-Za-z0-9]|\\[nrt])"
+_SCHEME = rf"(?i:bearer|authorization:\s*(?:basic|token)){_BLANK}+"
+_EDGE = r"(?:^|[^A-Za-z0-9]|\\[nrtbf])"
 _USER_OPTION = rf"""curl\s[^\n|;]*?(?:-u|--user)[ =]*(?:{_QUOTE})?[^\s:"']+:"""
 
 LOOK_ALIKES = [
