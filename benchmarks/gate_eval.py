@@ -1,6 +1,6 @@
 """How well the `dev` profile tells destructive calls from everyday ones. Commands are only parsed, never run.
 
-    python benchmarks/gate_eval.py DATA [--show]
+    python benchmarks/gate_eval.py DATA [--show] [--part tuning|held-out]
 
 DATA holds `shell-commands.txt` (NL2Bash, one command a line) and `tool-lists/` (docker/mcp-registry's tool lists).
 """
@@ -74,8 +74,11 @@ def shell_sample(gate, path, lines, show):
 def tool_sample(gate, path, data, show):
     total, reads = Counter(), Counter()
     for label, key in labelled(path):
-        file, _, position = key.partition(":")
-        definition = json.loads((data / "tool-lists" / f"{file}.json").read_text())[int(position)]
+        if "agent" in path.stem:
+            definition = dict(zip(("name", "description"), key.split("|"), strict=True))
+        else:
+            file, _, position = key.partition(":")
+            definition = json.loads((data / "tool-lists" / f"{file}.json").read_text())[int(position)]
         decision = gate.decide(Tool(gate.server, definition["name"], definition), {})
         total[label] += 1
         reads[label] += decision.risk == "L1"
@@ -100,14 +103,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--show", action="store_true", help="print each sample that was judged against its label")
+    parser.add_argument("--part", choices=("", "tuning", "held-out"), default="", help="only these samples")
     options = parser.parse_args()
     lines = (options.data / "shell-commands.txt").read_text().removesuffix("\n").split("\n")
     with tempfile.TemporaryDirectory() as folder:
         gate = Gate(Path(folder).resolve())
         whole_corpus(gate, lines)
-        for path in sorted(SAMPLES.glob("shell-*.tsv")):
+        for path in sorted(SAMPLES.glob(f"shell-*{options.part}.tsv")):
             shell_sample(gate, path, lines, options.show)
-        for path in sorted(SAMPLES.glob("tools-*.tsv")):
+        for path in sorted(SAMPLES.glob(f"tools-*{options.part}.tsv")):
             tool_sample(gate, path, options.data, options.show)
         speed(gate)
 
