@@ -119,7 +119,7 @@ def trace(path: str) -> tuple[str, list[str]]:
     """Where an absolute path leads, and every place passed on the way. Nothing is opened, and it need not exist."""
     here, passed, links = "", [], 0
     ahead = path.split("/")[::-1]
-    while ahead and links <= MAX_LINKS:
+    while ahead:
         name = ahead.pop()
         if name == "..":
             here = here.rpartition("/")[0]
@@ -130,7 +130,8 @@ def trace(path: str) -> tuple[str, list[str]]:
             except (OSError, ValueError):
                 here = step
             else:
-                links += 1
+                if (links := links + 1) > MAX_LINKS:
+                    return step, passed
                 ahead += target.split("/")[::-1]
                 here = "" if target.startswith("/") else here
     return here or "/", passed

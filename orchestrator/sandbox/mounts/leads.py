@@ -24,7 +24,9 @@ class Leads:
         self.targets: dict[str, set[str]] = {"secret": set(), "executed": set(), "way": set()}
         """Case-folded paths. A symlink at a `way` would send a host tool somewhere else."""
         self.twins: dict[str, set[Identity]] = {"secret": set(), "executed": set()}
-        """Files with more than one hard link."""
+        """Files whose other hard links, present or future, are as sensitive as they are."""
+        self.linked = False
+        """Whether one of those has a link that only another scan can find."""
         self.names: set[str] = set()
         self.inodes = {int(key.partition("/")[0]) for key in remembered}
         """These two let a scan pass over most files unexamined."""
@@ -50,7 +52,8 @@ class Leads:
         return real
 
     def add_twin(self, kind: str, status: os.stat_result) -> None:
-        if not self.closed and status.st_nlink > 1:
+        if not self.closed:
+            self.linked |= status.st_nlink > 1 and identity(status) not in self.twins[kind]
             self.twins[kind].add(identity(status))
             self.inodes.add(status.st_ino)
 

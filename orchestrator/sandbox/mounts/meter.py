@@ -19,9 +19,12 @@ class Meter:
         try:
             self._folder = self._folder or self._find()
             pids = cgroups.Cgroup([str(self._folder)], []).pids() if self._folder else ()
-            return hash(frozenset((pid, time.clock_gettime_ns(_clock(pid))) for pid in pids)) if pids else None
         except OSError:
             return None
+        try:
+            return hash(frozenset((pid, time.clock_gettime_ns(_clock(pid))) for pid in pids)) if pids else None
+        except OSError:
+            return time.monotonic_ns()  # A process has just ended, so it ran.
 
     def _find(self) -> Path | None:
         if self.pid is None:

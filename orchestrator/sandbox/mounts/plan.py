@@ -89,13 +89,12 @@ def _open(root: Root, plan: Plan, resources: ExitStack) -> Tree:
 
 def _scan(trees: list[Tree], leads: Leads) -> dict[Tree, list[Finding]]:
     found = {tree: tree.survey() for tree in trees}
-    twins = 0
-    while leads.places or twins != sum(map(len, leads.twins.values())):
+    while leads.places or leads.linked:
         places, leads.places = leads.places, []
-        before, twins = twins, sum(map(len, leads.twins.values()))
+        linked, leads.linked = leads.linked, False
         for tree in trees:
             below = [place for place in places if place != tree.root.real]
-            found[tree] += tree.survey() if twins != before else tree.examine(below)
+            found[tree] += tree.survey() if linked else tree.examine(below)
     leads.closed = True
     for findings in found.values():
         leads.sealed.update(identity(each.status) for each in findings if each.kind == "sealed")

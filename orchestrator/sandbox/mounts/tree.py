@@ -224,7 +224,7 @@ class Tree:
             return Cover.EACH
         elif self._is_tracked(folder, entry):
             return Cover.EACH if entry.is_dir else Cover.NONE
-        else:
+        elif named or not self._leads.closed:
             self.secrets[key] = entry.path
         self._found.append(entry)
         return Cover.WHOLE
@@ -264,8 +264,10 @@ class Tree:
         return Cover.WHOLE if executed else Cover.NONE
 
     def _is_led(self, kind: str, entry: Finding) -> bool:
-        leads = self._leads
-        return entry.path.casefold() in leads.targets[kind] or folders.identity(entry.status) in leads.twins[kind]
+        if entry.path.casefold() in self._leads.targets[kind]:
+            return True
+        linked = entry.status.st_nlink > 1 and not entry.is_dir  # Else it has only inherited a freed inode.
+        return linked and folders.identity(entry.status) in self._leads.twins[kind]
 
 
 @lru_cache(maxsize=4096)
