@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import httpx2
+
 from orchestrator.egress.frames import MAX_STREAMS
 from orchestrator.gateway.channel import Listener
 from orchestrator.gateway.remote.endpoint import Body, Endpoint
@@ -71,11 +73,11 @@ class HttpChannel:
         await asyncio.shield(self._end(reason))
 
     def _request(self, message: Json, body: Body) -> None:
-        if self._ending:
+        if self.closed.done():
             asyncio.get_running_loop().call_soon(self._refuse, message["id"])
             return
         self._legacy = self._legacy or message["method"] == "initialize"
-        task = self._start(self._ask(message, body, self._barrier))
+        task = self._ending or self._start(self._ask(message, body, self._barrier))
         self._requests[message["id"]] = _Request(body, is_modern(message), task)
 
     def _refuse(self, request_id: Id) -> None:
@@ -90,9 +92,10 @@ class HttpChannel:
             except NotStreamable as refusal:
                 await self._try_old_sse(message, body, refusal)
         except Failure as failure:
+            body.started = body.started and not failure.refused
             if isinstance(failure, SessionGone):
-                self._end(str(failure))  # First, so that a retry cannot pick this channel for a live one.
-            self._listener.failed(message["id"], str(failure), delivered=body.started and not failure.refused)
+                raise
+            self._listener.failed(message["id"], str(failure), delivered=body.started)
         body.written.set()
         self._requests.pop(message["id"], None)
 
@@ -100,15 +103,13 @@ class HttpChannel:
         old = OldSse(self._endpoint, self._listener)
         self._start(old.listen())
         address = await asyncio.shield(old.address)
-        if isinstance(address, Failure):
-            raise Failure(str(address), refused=True)
-        if address is not None:
+        if isinstance(address, httpx2.URL):
             self._transport = old
             await old.tell(body)
         elif refusal.error:
             self._streamable.answer(message["id"], refusal.error)
         else:
-            raise refusal
+            raise Failure(str(address or refusal), refused=True)
 
     async def _tell(self, body: Body, after: asyncio.Task[None] | None, *, opens: bool = False) -> None:
         await _finished(after)
@@ -174,12 +175,13 @@ class HttpChannel:
                 for task in self._tasks:
                     task.cancel()
                 await asyncio.wait(self._tasks, timeout=0.1)  # A library may swallow a cancellation that races its own.
-            for request_id, request in self._requests.items():
-                self._listener.failed(request_id, reason, delivered=request.body.started)
-            self._requests.clear()
             await self._streamable.session.end()
             await self._endpoint.client.aclose()
         finally:
+            # In one step with `closed`, so that a retry cannot take this channel for a live one.
+            while self._requests:
+                request_id, request = self._requests.popitem()
+                self._listener.failed(request_id, reason, delivered=request.body.started)
             if not self.closed.done():
                 self.closed.set_result(reason)
 

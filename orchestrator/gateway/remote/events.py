@@ -25,6 +25,7 @@ class Events:
 
     def __init__(self, limit: int = MAX_MESSAGE) -> None:
         self._limit = limit
+        self._oversized = False
         self.last_id: str | None = None
         """Of the last whole event: where to resume."""
         self.retry: float | None = None

@@ -19,7 +19,6 @@ from orchestrator.config.home import Home
 from orchestrator.config.network import Destination, parse_host
 from orchestrator.config.server import Server
 from orchestrator.egress.client import http_client
-from orchestrator.egress.dial import tls_context
 from orchestrator.egress.gate import Egress
 from orchestrator.gateway.channel import Channel, Listener
 from orchestrator.gateway.remote import logins
@@ -53,7 +52,6 @@ async def open_http_channel(
     """For a remote server, or a sandboxed one with `http`. Nothing is sent yet. The caller closes `egress`."""
     manifest = server.manifest
     headers = _headers(server, workspace, secrets)
-    await asyncio.to_thread(tls_context)  # Reads every trusted certificate, once.
     inward_port, account = None, None
     if manifest.source.kind == "remote":
         url = _url(server, manifest.source.target)

@@ -1,6 +1,7 @@
 """The little that the transport must know of what a server sends. No I/O; the strict parse is the listener's."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
 import msgspec
 
@@ -24,17 +25,15 @@ class _Envelope(msgspec.Struct):
 _ENVELOPES = msgspec.json.Decoder(_Envelope | list[_Envelope])
 
 
-def answers(data: bytes, request_id: Id) -> bool:
-    """Whether this is the response to the request, or a batch with it, however badly formed."""
+def answers(data: bytes, request_id: Id) -> Literal["whole", "broken"] | None:
+    """Whether this is the response to the request, or a batch with it, or what is left of one."""
     if not isinstance(data, Oversized):
-        try:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             found = _ENVELOPES.decode(data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            pass
-        else:
             batch = found if isinstance(found, list) else [found]
-            return any(one.method is None and messages.is_id(one.id) and one.id == request_id for one in batch)
-    return messages.salvage_id(data) == request_id
+            ids = (one.id for one in batch if one.method is None and messages.is_id(one.id))
+            return "whole" if request_id in ids else None
+    return "broken" if messages.salvage_id(data) == request_id else None
 
 
 def error_in(data: bytes) -> RpcError | None:

@@ -16,9 +16,11 @@ from orchestrator.protocol.messages import Id
 
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 30
-"""Seconds between connections. The pause doubles until a connection lasts that long."""
+"""Seconds between connections. The pause doubles until a connection is steady."""
+STEADY_SECONDS = 5
+"""Less than the idle time after which any proxy cuts a healthy stream."""
 LONGEST_POLL = 2
-"""The same while a request waits, since someone waits with it."""
+"""The longest pause in a request's stream, since someone is waiting for it."""
 RESUME_ATTEMPTS = 5
 """Failures in a row to resume a request's stream: three seconds' worth, enough for a change of network."""
 GOODBYE_SECONDS = 2
@@ -76,7 +78,7 @@ class Session:
                 events.last_id = None  # Perhaps it is only too old.
             except Failure:
                 pass
-            pause = FIRST_PAUSE if time.monotonic() - began > LONGEST_PAUSE else pause
+            pause = FIRST_PAUSE if time.monotonic() - began > STEADY_SECONDS else pause
             await asyncio.sleep(max(pause, events.retry or 0))
             pause = min(2 * pause, LONGEST_PAUSE)
 

@@ -42,6 +42,8 @@ class Streamable:
     async def tell(self, body: Body) -> None:
         """Post a notification or a response."""
         async with self._endpoint.request("POST", self.session.headers | _ACCEPT, body) as response:
+            if response.is_success and media_type(response) == EVENTS:
+                return  # Accepted, with a stream that has no reason to end.
             self.session.check(response, await read_body(response, replies.MAX_REFUSAL))
             if not response.is_success:
                 raise self._endpoint.refusal(response)
@@ -69,11 +71,9 @@ class Streamable:
 
     async def _read_whole(self, message: Json, response: httpx2.Response) -> None:
         data = await read_body(response) if media_type(response) == JSON else b""
-        if isinstance(data, Oversized):
-            self._listener.received(data, message["id"])
-            raise Failure(f"{self._endpoint} answered, but {messages.too_large()}")
-        if replies.answers(data, message["id"]):
-            return self._hand_over(message, data)
+        state = "broken" if isinstance(data, Oversized) else replies.answers(data, message["id"])
+        if state:
+            return self._hand_over(message, data, state)
         if error := replies.error_in(data) or _bare_refusal(message, response):
             return self.answer(message["id"], error)
         raise Failure(
@@ -87,8 +87,8 @@ class Streamable:
         async for kind, data in stream:
             if kind != b"message":
                 continue
-            if replies.answers(data, message["id"]):
-                self._hand_over(message, data)
+            if state := replies.answers(data, message["id"]):
+                self._hand_over(message, data, state)
             elif message["method"] == _PROBE and (error := replies.error_in(data)):
                 self.answer(message["id"], error)
             else:
@@ -111,10 +111,13 @@ class Streamable:
             return self.answer(message["id"], error)
         raise self._endpoint.refusal(response)
 
-    def _hand_over(self, message: Json, answer: bytes) -> None:
+    def _hand_over(self, message: Json, answer: bytes, state: str) -> None:
         if message["method"] == "initialize":
             self.session.learn_version(answer)
         self._listener.received(answer, message["id"])
+        if state == "broken":  # The listener may have made no sense of it, and nothing else will come.
+            fault = messages.too_large() if isinstance(answer, Oversized) else "it is not valid JSON"
+            self._listener.failed(message["id"], f"{self._endpoint} answered, but {fault}", delivered=True)
 
     def answer(self, request_id: Id, error: RpcError) -> None:
         self._listener.received(messages.encode(messages.failure(request_id, error)), request_id)
