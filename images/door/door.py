@@ -340,9 +340,12 @@ class Door:
             if target != socket.inet_aton(SELF):  # Else it is our own.
                 self.send(MISSED, protocol, segment[:2] + source)
         elif source == socket.inet_aton(SELF) and not is_loopback(target) and endpoint not in self.listeners:
-            if len(self.knocks) < MAX_LOOKUPS:
-                self.knocks.setdefault(endpoint, {})[segment[:2]] = packet
-                self.send(MISSED, protocol, endpoint)
+            self.knock(endpoint, segment[:2], packet)
+
+    def knock(self, endpoint: bytes, source_port: bytes, syn: bytes) -> None:
+        if len(self.knocks) < MAX_LOOKUPS:
+            self.knocks.setdefault(endpoint, {})[source_port] = syn
+            self.send(MISSED, socket.IPPROTO_TCP, endpoint)
 
     def decided(self, endpoint: bytes, allowed: bool) -> None:
         self.attend()  # A SYN that came before the listener must not be taken for one that reached it.

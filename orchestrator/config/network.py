@@ -74,7 +74,7 @@ class Destination:
 
 def parse_host(host: str) -> Address | str | None:
     """An address, a lower-case ASCII name, or None for what is neither."""
-    if len(host) > MAX_NAME + 1 or not host.isascii() or "%" in host:
+    if len(host.removesuffix(".")) > MAX_NAME or not host.isascii() or "%" in host:
         return None
     host = host.lower().removesuffix(".")
     if _HOST.fullmatch(host):

@@ -122,7 +122,7 @@ class Egress:
 
     async def close(self) -> None:
         await self.settle()
-        self._outbound.abort()
+        self._outbound.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

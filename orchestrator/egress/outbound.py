@@ -59,7 +59,8 @@ class Outbound:
         for link in list(self._links):
             self._recheck(link)
 
-    def abort(self) -> None:
+    def close(self) -> None:
+        self.allow = ()
         for link in self._links:
             link.abort()
 
