@@ -21,6 +21,9 @@ for kind, value in limits.items():
 for number in signals:
     sys.modules["_signal"].signal(number, sys.modules["_signal"].SIG_DFL)
 os.umask(0o022)
+# All this overlaps with the door's set-up. One byte on stdin says that the door is ready.
+if not os.read(0, 1):
+    sys.exit(125)
 try:
     os.chdir(workdir)
     os.execvpe(command[0], command, env)

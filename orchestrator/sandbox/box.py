@@ -31,6 +31,11 @@ class Process:
     """Done when no process of it is left. Its output may still be on the way."""
     kill: Callable[[], Awaitable[None]]
 
+    def release(self) -> None:
+        """Let a program that was started early, and waits for one line, run."""
+        if not self.stdio.stdin.is_closing():
+            self.stdio.stdin.write(b"\n")
+
     async def end(self) -> None:
         if not self.ended.done():
             await self.kill()
@@ -78,18 +83,27 @@ async def whole(step: Awaitable[T]) -> T:
     return task.result()
 
 
+class DoorFailed(UserError):
+    def __init__(self, said: str) -> None:
+        super().__init__(f"the sandbox's door did not start: {said}\nRun `orchestrator doctor`.")
+        self.said = said
+
+
 class DoorOutput:
     """Turns the door's output into the streams that the tunnel wants."""
 
     def __init__(self) -> None:
         self._reader = asyncio.StreamReader()
         self._errors = b""
+        self.spoke: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done at its first write to stderr."""
 
     def stdout(self, data: bytes) -> None:
         self._reader.feed_data(data)
 
     def stderr(self, data: bytes) -> None:
         self._errors = (self._errors + data)[-_DOOR_STDERR_BYTES:]
+        settle(self.spoke)
 
     @property
     def errors(self) -> str:
@@ -104,11 +118,12 @@ class DoorOutput:
             async with asyncio.timeout(DOOR_SECONDS):
                 await open_door(self._reader, self._writer)
         except Exception as error:
-            if not (self._reader.at_eof() or self._errors or isinstance(error, TimeoutError)):
-                raise
+            gave_up = self._reader.at_eof() or isinstance(error, TimeoutError)
             await door.end()
+            if not self.errors and (isinstance(error, UserError) or not gave_up):
+                raise
             said = self.errors or str(error) or door.ended.result().reason
-            raise UserError(f"the sandbox's door did not start: {said}\nRun `orchestrator doctor`.") from error
+            raise DoorFailed(said) from error
 
 
 class Sandbox:

@@ -18,4 +18,6 @@ async def open_runtime(choice: Literal["auto", "docker", "bubblewrap"], home: Ho
     if choice == "auto":
         found = await asyncio.to_thread(answering_socket)
         choice = "docker" if found or sys.platform != "linux" else "bubblewrap"
-    return Docker(home) if choice == "docker" else Bubblewrap(home)
+    docker, bubblewrap = Docker(home), Bubblewrap(home)
+    docker.sibling, bubblewrap.sibling = bubblewrap, docker
+    return docker if choice == "docker" else bubblewrap

@@ -6,8 +6,9 @@ import hashlib
 import os
 import re
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from orchestrator.config.errors import UserError
@@ -22,7 +23,7 @@ def default_user() -> tuple[int, int]:
     return NOBODY if os.geteuid() == 0 else (os.geteuid(), os.getegid())
 
 
-class Storage:
+class Storage(ABC):
     """The part of a runtime that is the same for all those whose sandboxes can mount this machine's folders."""
 
     name: str
@@ -31,7 +32,19 @@ class Storage:
         self.home = home
         self.label = hashlib.sha256(os.fsencode(home.root)).hexdigest()[:16]
         """Tells this home's sandboxes from those of other homes."""
+        self.sibling: Storage | None = None
+        """The other runtime, which the last daemon of this home may have used."""
         self._root = home.state.resolve() / "sandbox"
+
+    async def reap(self) -> None:
+        if self.sibling and any(self.folder(self.sibling.name).iterdir()):
+            with suppress(UserError):  # Its engine is down. What it left stays on record, for the next time.
+                await self.sibling.end_all()
+        await self.end_all()
+
+    @abstractmethod
+    async def end_all(self) -> None:
+        """End this runtime's sandboxes, then clear its scratch folders."""
 
     def folder(self, name: str) -> Path:
         """A folder that no other user can enter, so that modes and owners below it matter only inside sandboxes."""

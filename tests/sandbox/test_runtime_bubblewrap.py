@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import struct
 import sys
 from pathlib import Path
@@ -96,6 +97,20 @@ async def test_with_no_cgroup_it_refuses_and_names_the_remedies(tmp_path, monkey
     with pytest.raises(UserError, match="needs a cgroup"):
         async with sandbox(runtime):
             pass
+
+
+async def test_with_no_namespaces_it_refuses_and_names_the_remedies(tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text(f"""#!/bin/sh
+case $1 in --version|--help) exec {shutil.which("bwrap")} $1;; esac
+echo 'bwrap: No permissions to create a new namespace' >&2; exit 1""")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    async with opened("bubblewrap", tmp_path / "home") as runtime:
+        with pytest.raises(UserError, match=r"(?s)No permissions to create.*max_user_namespaces"):
+            await runtime.check()
+        with pytest.raises(UserError, match=r"(?s)No permissions to create.*doctor"):
+            async with sandbox(runtime):
+                pass
 
 
 async def test_it_is_the_default_with_no_engine_and_refuses_images(tmp_path, monkeypatch):

@@ -88,6 +88,13 @@ async def test_an_image_that_cannot_be_pulled_is_named(runtime):
         await runtime.image("localhost:1/missing:1", print)
 
 
+async def test_a_daemon_on_bubblewrap_reaps_the_containers_of_the_last_one(runtime):
+    async with sandbox(runtime) as probe:
+        await (await open_runtime("bubblewrap", runtime.home)).reap()
+        await probe.exit()
+        assert not containers(runtime)
+
+
 async def test_a_runtime_outlasts_its_engine_being_down(tmp_path, monkeypatch):
     real, link = require_engine(), tmp_path / "s"
     monkeypatch.setenv("DOCKER_HOST", f"unix://{link}")

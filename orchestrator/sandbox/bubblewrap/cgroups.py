@@ -142,6 +142,7 @@ class Systemd:
 
     root: Path
     manager: str
+    options: list[str]
     description: str = "cgroup v2 through systemd"
 
     def create(self, name: str, limits: Limits, record: Path) -> Cgroup:
@@ -153,6 +154,7 @@ class Systemd:
         }
         enter = [str(shutil.which("systemd-run")), self.manager, "--scope", "--quiet", "--collect", f"--slice={name}"]
         enter += [f"--property={key}={value}" for key, value in properties.items()]
+        enter += self.options
         release = ["systemctl", self.manager, "stop", f"{name}.slice"]
         cgroup = Cgroup([str(self.root / f"{name}.slice")], [*enter, "--"], release)
         cgroup.note(record)
@@ -205,7 +207,9 @@ def _systemd(mount: Path) -> Systemd | None:
     # systemd accepts limits for controllers that it was not given, and ignores them.
     limits_swap = no_swap() or any(root.glob("*/memory.swap.max"))
     usable = answer and shutil.which("systemd-run") and _lists_controllers(root / "cgroup.controllers") and limits_swap
-    return Systemd(root, manager) if usable else None
+    # Recent versions would expand the `$` in our arguments, and older ones do not know the option.
+    expands = usable and "--expand-environment" in _output(["systemd-run", "--help"])
+    return Systemd(root, manager, ["--expand-environment=no"] if expands else []) if usable else None
 
 
 def _delegated(own: Path) -> Direct | None:

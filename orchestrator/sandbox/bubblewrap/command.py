@@ -45,14 +45,18 @@ class Command:
             os.close(descriptor)
 
     def door(self, info: int) -> list[str]:
-        """bubblewrap writes the door's pid to `info`."""
-        options = ["--unshare-net", "--info-fd", self._keep(info), *self._files()]
+        """bubblewrap writes the door's pid to `info`. A line on stderr says that its namespaces can be joined."""
+        script = f'ulimit -c 0; ulimit -n {self.layout.limits.files} 2>&-; echo >&2; PATH={host.PATH} exec "$@"'
+        inside = ["/bin/sh", "-c", script, "sh", *self.layout.command]
+        options = ["--unshare-net", "--chdir", "/", "--info-fd", self._keep(info), *self._files()]
         if os.geteuid() == 0:
-            return self._bubblewrap(options, (*DOOR_CAPABILITIES, *DROP_CAPABILITIES), [])
-        return self._bubblewrap(["--unshare-user", "--uid", "0", "--gid", "0", *options], DOOR_CAPABILITIES, [])
+            return self._bubblewrap(options, (*DOOR_CAPABILITIES, *DROP_CAPABILITIES), inside)
+        return self._bubblewrap(["--unshare-user", "--uid", "0", "--gid", "0", *options], DOOR_CAPABILITIES, inside)
 
     def program(self, door: int) -> list[str]:
+        """It waits for one byte on stdin."""
         uid, gid = self.layout.user
+        launch = [host.PYTHON, "-ISc", (shipped("images") / "launch" / "launch.py").read_text(), self._orders()]
         enter = [program_path("nsenter"), f"--net={self._namespace(door, 'net')}"]
         # uid 0 owns the files in /proc/sys, and needs no capability to write them.
         options = [*self._files(), "--remount-ro", "/proc"]
@@ -61,21 +65,20 @@ class Command:
                 raise UserError(f"only a daemon run by root can start a sandbox as uid {uid}; use mounts that you own")
             enter += [f"--user={self._namespace(door, 'user')}", "--preserve-credentials"]
             options += ["--unshare-user", "--disable-userns", "--uid", str(uid), "--gid", str(gid)]
-            return [*enter, *self._bubblewrap(options, (), [])]
+            return [*enter, *self._bubblewrap(options, (), launch)]
         if uid == 0:
             # It also owns the host's /dev/null, and could change its mode.
             enter += [program_path("unshare"), "--mount", "/bin/sh", "-c", _READ_ONLY_DEVICES, "sh"]
         # Root builds the mounts, whose sources the sandbox's user may not be able to reach, and only then steps down.
         step_down = [program_path("setpriv"), f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
         step_down += ["--bounding-set=-all", "--inh-caps=-all", "--"]
-        return [*enter, *self._bubblewrap(options, DROP_CAPABILITIES, step_down)]
+        return [*enter, *self._bubblewrap(options, DROP_CAPABILITIES, [*step_down, *launch])]
 
-    def _bubblewrap(self, options: list[str], capabilities: Sequence[str], step_down: list[str]) -> list[str]:
+    def _bubblewrap(self, options: list[str], capabilities: Sequence[str], inside: list[str]) -> list[str]:
         options = [*_ALWAYS, *options, "--seccomp", self._data(seccomp.program(platform.machine()))]
         options += [word for name in capabilities for word in ("--cap-add", f"CAP_{name}")]
         packed = self._data(b"".join(os.fsencode(option) + b"\0" for option in options))
-        launch = (shipped("images") / "launch" / "launch.py").read_text()
-        return [program_path("bwrap"), "--args", packed, *step_down, host.PYTHON, "-ISc", launch, self._orders()]
+        return [program_path("bwrap"), "--args", packed, *inside]
 
     def _orders(self) -> str:
         layout = self.layout

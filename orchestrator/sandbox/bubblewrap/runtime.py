@@ -13,7 +13,7 @@ from pathlib import Path
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 from orchestrator.sandbox import stdio
-from orchestrator.sandbox.box import DoorOutput, Process, Sandbox, exit_of, in_own_thread, whole
+from orchestrator.sandbox.box import DoorFailed, DoorOutput, Process, Sandbox, exit_of, in_own_thread, whole
 from orchestrator.sandbox.bubblewrap import cgroups, host
 from orchestrator.sandbox.bubblewrap.command import Command, program_path
 from orchestrator.sandbox.layout import Layout, door_layout, program_layout
@@ -23,6 +23,12 @@ from orchestrator.sandbox.storage import Storage
 
 _NEEDED_OPTIONS = ("--bind-fd", "--disable-userns", "--size")
 _SESSION_BUS = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+_REHEARSAL_DOOR = """import socket
+socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
+open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w")
+print(flush=True)
+input()"""
+"""Needs what the door needs. AppArmor can allow a namespace and still deny the capabilities in it."""
 _NAMESPACE_REMEDIES = """Any one of these will do:
   - start Docker or Podman
   - allow user namespaces: the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone must not be 0
@@ -39,20 +45,28 @@ class Bubblewrap(Storage):
         self._finding = asyncio.Lock()
 
     async def check(self) -> str:
-        if sys.platform != "linux":
-            raise UserError("bubblewrap runs only on Linux; start Docker Desktop, Colima or Podman")
+        way = await self._find_cgroups()
         version = await asyncio.to_thread(_version)
         for helper in ("nsenter", "setpriv") if os.geteuid() == 0 else ("nsenter",):
             program_path(helper)
-        attempt, output = await self._attempt(), DoorOutput()
+        if problem := await self._rehearse():
+            raise UserError(f"bubblewrap cannot make a sandbox here: {problem}\n{_NAMESPACE_REMEDIES}")
+        return f"{version}, {way.description}"
+
+    async def _rehearse(self) -> str | None:
+        """Start a whole sandbox, and say what went wrong."""
+
+        async def open_door(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            await reader.readexactly(1)
+
+        spec, output = Spec("check", "check", await self.toolchain("python", print), ["true"]), DoorOutput()
+        door = replace(door_layout(), command=["python3", "-ISc", _REHEARSAL_DOOR])
         try:
-            door = await whole(attempt.door(replace(door_layout(), command=["true"]), output))
-            await asyncio.wait([door.ended])
-        finally:
-            await whole(attempt.clean_up())
-        if door.ended.result().code:
-            raise UserError(f"bubblewrap cannot make a sandbox here: {output.errors}\n{_NAMESPACE_REMEDIES}")
-        return f"{version}, {attempt.cgroups.description}"
+            box = await self._start(spec, door, open_door, output)
+        except DoorFailed as error:
+            return error.said.splitlines()[-1]
+        ended = await asyncio.shield(box.exited)
+        return None if ended.code == 0 else output.errors or ended.reason
 
     async def toolchain(self, name: Toolchain, progress: Progress) -> Base:
         return (await asyncio.to_thread(host.python if name == "python" else host.node)).base
@@ -61,17 +75,28 @@ class Bubblewrap(Storage):
         raise host.no_images(reference)
 
     async def start(self, spec: Spec, open_door: OpenDoor, output: Output) -> Box:
-        attempt = await self._attempt()
+        return await self._start(spec, door_layout(), open_door, output)
+
+    async def _start(self, spec: Spec, door_plan: Layout, open_door: OpenDoor, output: Output) -> Box:
+        way = await self._find_cgroups()
+        attempt = _Attempt(self.scratch(), way, self.home.root)
         try:
             door_output = DoorOutput()
-            door = await whole(attempt.door(door_layout(), door_output))
+            door = await whole(attempt.door(door_plan, door_output))
+            opening = attempt.opening = asyncio.ensure_future(door_output.open(door, open_door))
             toolchains = await asyncio.to_thread(host.tools_for, spec.base)
             layout = await whole(asyncio.to_thread(program_layout, spec, self, attempt.scratch))
             quota = layout.home and Quota(layout.home, layout.limits.home, lambda: attempt.newest.pids())
             if quota:
                 await quota.admit(spec.server)
-            await door_output.open(door, open_door)
-            program = await whole(attempt.program(layout, toolchains, output))
+            await asyncio.wait([door_output.spoke, opening], return_when=asyncio.FIRST_COMPLETED)
+            try:
+                program = await whole(attempt.program(layout, toolchains, output))
+            except Exception:
+                await opening  # If the door failed, that is the cause.
+                raise
+            await opening
+            program.release()
             return Sandbox(door, program, attempt.clean_up, quota.overflow if quota else None)
         except BaseException as error:
             await whole(attempt.clean_up())
@@ -79,14 +104,14 @@ class Bubblewrap(Storage):
                 raise UserError(f"{spec.server}: cannot start a sandbox: {error}; run `orchestrator doctor`") from error
             raise
 
-    async def _attempt(self) -> "_Attempt":
+    async def _find_cgroups(self) -> cgroups.Cgroups:
+        if sys.platform != "linux":
+            raise UserError("bubblewrap runs only on Linux; start Docker Desktop, Colima or Podman")
         async with self._finding:
-            if sys.platform != "linux":
-                await self.check()
             self._cgroups = self._cgroups or await asyncio.to_thread(cgroups.find)
-        return _Attempt(self.scratch(), self._cgroups, self.home.root)
+        return self._cgroups
 
-    async def reap(self) -> None:
+    async def end_all(self) -> None:
         await asyncio.to_thread(self._reap)
 
     def _reap(self) -> None:
@@ -105,6 +130,7 @@ class _Attempt:
 
     def __init__(self, scratch: Path, way: cgroups.Cgroups, private: Path) -> None:
         self.scratch, self.cgroups, self._private = scratch, way, private
+        self.opening: asyncio.Future[None] | None = None
         self._processes: list[Process] = []
 
     async def door(self, layout: Layout, output: Output) -> Process:
@@ -154,6 +180,9 @@ class _Attempt:
         return self._processes[-1]
 
     async def clean_up(self) -> None:
+        if self.opening:
+            self.opening.cancel()
+            await asyncio.gather(self.opening, return_exceptions=True)
         await asyncio.gather(*(process.end() for process in self._processes))
         if await asyncio.to_thread(_destroy_cgroups, self.scratch):
             shutil.rmtree(self.scratch, ignore_errors=True)

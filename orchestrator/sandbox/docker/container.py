@@ -22,6 +22,7 @@ from orchestrator.sandbox.stdio import Stdio
 _KILLED = 137
 _OOM_NOTICE_SECONDS = 0.1
 """The engine can hear of an OOM kill just after it hears of the exit."""
+_EXIT_NOTICE_SECONDS = 5
 _SYMLINK_MODE = 1 << 27
 """Go's fs.ModeSymlink."""
 
@@ -36,7 +37,7 @@ class Container:
         self.name = name
         self._engine, self._api, self._output = engine, engine.api, output
         self._fifos = streams.Fifos(pipes) if pipes else None
-        self._ended: asyncio.Future[Exit] | None = None
+        self._ended: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
         self._process: Process | None = None
         self._was_killed = False
 
@@ -64,15 +65,15 @@ class Container:
             if stdio:
                 stdio.close()
             raise
-        self._ended = in_own_thread(self._wait)
+        in_own_thread(self._wait).add_done_callback(lambda waited: self._end(waited.result()))
         if self._fifos:
             stdio = await whole(self._fifos.connect(self._ended, self._output))
         self._process = Process(stdio, self._ended, self._kill) if stdio else None
         return self._process
 
     def release(self) -> None:
-        if self._fifos and self._process and not self._process.stdio.stdin.is_closing():
-            self._process.stdio.stdin.write(b"\n")
+        if self._fifos and self._process:
+            self._process.release()
 
     async def remove(self) -> bool:
         """Returns whether it is gone."""
@@ -123,8 +124,14 @@ class Container:
         self._was_killed = True
         try:
             await self._call("kill", lambda: self._api.kill(self.name))
-        except UserError:
-            return  # It has just ended, or the engine has, and either ends the wait.
+        except UserError as error:
+            # Usually it has just ended by itself. An engine that hangs must not hang `stop` with it.
+            await asyncio.wait([self._ended], timeout=_EXIT_NOTICE_SECONDS)
+            self._end(Exit(None, str(error)))
+
+    def _end(self, how: Exit) -> None:
+        if not self._ended.done():
+            self._ended.set_result(how)
 
     def _wait(self) -> Exit:
         try:
@@ -133,7 +140,7 @@ class Container:
                 if code == _KILLED and not self._was_killed:
                     time.sleep(_OOM_NOTICE_SECONDS)
                 return exit_of(code, bool(code) and self._api.inspect_container(self.name)["State"]["OOMKilled"])
-        except UserError as error:
+        except (UserError, LookupError) as error:
             return Exit(None, str(error))
 
 

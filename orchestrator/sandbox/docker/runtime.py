@@ -87,7 +87,7 @@ class Docker(Storage):
             raise UserError(f"the image {spec.base.image} is no longer in the engine; run `orchestrator restart`")
         return _Attempt(self, engine, spec, door, program)
 
-    async def reap(self) -> None:
+    async def end_all(self) -> None:
         await self._with_engine(self._reap)
 
     def _reap(self, engine: Engine) -> None:

@@ -1,4 +1,4 @@
-"""A container's settings, as the engine's API takes them. No I/O."""
+"""A container's settings, as the engine's API takes them."""
 
 import posixpath
 from collections.abc import Sequence
