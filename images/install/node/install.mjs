@@ -79,7 +79,8 @@ async function fetchTask({ recipe, pin, options, indexes }) {
     if (!modules) throw new Failure("lock");
     checkOrigins(modules);
     writeLock(modules);
-    await say({ progress: `downloading ${Object.keys(modules).length - 1} packages` });
+    const count = Object.keys(modules).length - 1;
+    await say({ progress: `downloading ${count} package${count > 1 ? "s" : ""}` });
     checkEngine(npm(["ci"], NOTHING_RUNS), recipe);
     for (const file of [LOCK, `${APP}/node_modules/.package-lock.json`]) fs.rmSync(file, { force: true });
   } else if (recipe.package_json.engines?.node) {

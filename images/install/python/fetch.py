@@ -50,7 +50,8 @@ def fetch(job: dict[str, Any]) -> dict[str, Any]:
         raise Failure("old", f"Python {pin['python']}, for which it was locked, and the sandbox has {PYTHON}")
     requirements, tools = pin.get("requirements", {}), pin.get("build_requirements", {})
     if requirements:
-        say(progress=f"downloading {len({_split(line)[0] for line in requirements})} packages")
+        count = len({_split(line)[0] for line in requirements})
+        say(progress=f"downloading {count} package{'s' * (count > 1)}")
     builds = []
     for line in _install(PACKAGE, requirements):
         sdist = _sdist(line, catalogue)

@@ -33,7 +33,7 @@ _RECOGNISED = [
         r"not found in the (package registry|provided)|\bE404\b": (
             "a package was not found in your indexes. Check its name in {file}"
         ),
-        r"does not satisfy Python": (
+        r"does not satisfy Python|requires Python ?[>=~]": (
             "it needs a newer Python than the sandbox's {subject}. Use a newer one, or name an older version in {file}"
         ),
         r"there is no version of|\bETARGET\b": "that version does not exist. Check the version in {file}",

@@ -16,6 +16,7 @@ import re2
 
 from orchestrator.config.errors import UserError
 from orchestrator.config.network import Destination
+from orchestrator.egress.dial import Proxy
 from orchestrator.sandbox.packages.indexes import Index
 from orchestrator.sandbox.runtime import Toolchain
 
@@ -29,9 +30,11 @@ _OWN_PAGE = {"python": "pip/", "node": "npm/latest"}
 
 
 async def reachable(indexes: list[Index], toolchain: Toolchain, package: str | None, bundle: str) -> list[Destination]:
-    context = await asyncio.to_thread(ssl.create_default_context, cadata=bundle)
-    async with httpx.AsyncClient(verify=context, timeout=_TIMEOUT) as client:
-        found = await asyncio.gather(*(_ask(client, index, toolchain, package) for index in indexes))
+    try:
+        context = await asyncio.to_thread(ssl.create_default_context, cadata=bundle)
+    except ssl.SSLError:
+        raise UserError("Your CA bundle holds a damaged certificate. Check SSL_CERT_FILE and the like") from None
+    found = await asyncio.gather(*(_ask(context, index, toolchain, package) for index in indexes))
     return list(dict.fromkeys([*(each for some in found for each in some), *_listed()]))
 
 
@@ -43,19 +46,33 @@ def _listed() -> list[Destination]:
         raise UserError(f"{VARIABLE}: {error}") from None
 
 
-async def _ask(client: httpx.AsyncClient, index: Index, toolchain: Toolchain, package: str | None) -> list[Destination]:
+async def _ask(context: ssl.SSLContext, index: Index, toolchain: Toolchain, package: str | None) -> list[Destination]:
     """An index that does not answer is still allowed: the package manager then says best what is wrong."""
     root = httpx.URL(index.url)
     found = _destination(root, private=True)
-    with suppress(httpx.HTTPError, httpx.InvalidURL):
-        target = await _follow(client, index, root if index.flat else root.join(_OWN_PAGE[toolchain]), links=True)
-        if target:
-            return found + _destination(target, private=True)
-        if package and not index.flat and index.scope in (None, package.partition("/")[0]):
-            page = f"{package}/" if toolchain == "python" else package.replace("/", "%2f")
-            if target := await _follow(client, index, root.join(page), links=False):
-                found += [each for each in _destination(target, private=False) if _is_name(each)]
+    with suppress(httpx.HTTPError, httpx.InvalidURL, OSError):
+        async with httpx.AsyncClient(verify=context, timeout=_TIMEOUT, trust_env=False, proxy=_proxy(root)) as client:
+            own = root if index.flat else root.join(_OWN_PAGE[toolchain])
+            if target := await _follow(client, index, own, links=True):
+                return found + _destination(target, private=True)
+            if package and not index.flat and index.scope in (None, package.partition("/")[0]):
+                page = f"{package}/" if toolchain == "python" else package.replace("/", "%2f")
+                if target := await _follow(client, index, root.join(page), links=False):
+                    found += filter(_is_name, _destination(target, private=False))
     return found
+
+
+def _proxy(url: httpx.URL) -> httpx.Proxy | None:
+    """The one that the sandbox's own connections will go through."""
+    proxy = None if url.host in ("localhost", "127.0.0.1") else Proxy.choose(url.host, _port(url), url.scheme == "http")
+    if proxy is None:
+        return None
+    address = httpx.URL(scheme=proxy.scheme if proxy.speaks_http else "socks5", host=proxy.host, port=proxy.port)
+    return httpx.Proxy(address, auth=(proxy.user.decode(), proxy.password.decode()) if proxy.user else None)
+
+
+def _port(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
 
 
 async def _follow(client: httpx.AsyncClient, index: Index, url: httpx.URL, links: bool) -> httpx.URL | None:
@@ -89,9 +106,8 @@ async def _first_link(response: httpx.Response) -> str | None:
 
 def _destination(url: httpx.URL, private: bool) -> list[Destination]:
     host = f"[{url.host}]" if ":" in url.host else url.host
-    port = url.port or (443 if url.scheme == "https" else 80)
     try:
-        found = Destination.parse(f"{'localhost' if host == '127.0.0.1' else host}:{port}")
+        found = Destination.parse(f"{'localhost' if host == '127.0.0.1' else host}:{_port(url)}")
     except ValueError:
         return []
     return [] if "*" in host else [replace(found, private=private)]

@@ -20,10 +20,12 @@ from orchestrator.audit.records import Record
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import shipped
 from orchestrator.config.manifest import Limits
-from orchestrator.config.network import Destination
+from orchestrator.config.network import DEFAULT_PORT, Destination
 from orchestrator.config.pin import Requirements
 from orchestrator.config.server import Server
 from orchestrator.config.values import show_size
+from orchestrator.egress.gate import Denial
+from orchestrator.sandbox import trees
 from orchestrator.sandbox.packages import certificates, local
 from orchestrator.sandbox.packages.indexes import Indexes
 from orchestrator.sandbox.runtime import PACKAGE, Base, Bind, Box, Progress, Runtime, Spec, Toolchain
@@ -178,7 +180,7 @@ class Workshop:
             raise UserError(f"Installing {self.server.name} failed: {box.exited.result().reason}\n{tail}".strip())
         answer = listener.answer
         answer.subject, answer.detail = clean(answer.subject), clean(answer.detail)
-        answer.denied = list(dict.fromkeys(printable(f"{each.host}:{each.port or 443}") for each in egress.denials(0)))
+        answer.denied = _allowable(egress.denials(0))
         return answer
 
     async def _watch(self, box: Box) -> None:
@@ -202,25 +204,25 @@ class Workshop:
             pause = max(1, 4 * (time.monotonic() - began))
 
 
+def _allowable(denials: list[Denial]) -> list[str]:
+    """The entries that would have prevented these. A lookup has no port, so it counts only where nothing else does."""
+    connected = {each.host for each in denials if each.port}
+    found = [each for each in denials if each.fix and (each.port or each.host not in connected)]
+    return list(dict.fromkeys(str(Destination(each.host, each.port or DEFAULT_PORT)) for each in found))
+
+
 def _make(folder: Path, mode: int) -> None:
     folder.mkdir()
     folder.chmod(mode)
 
 
 def _too_large(root: Path) -> bool:
-    def unreadable(error: OSError) -> None:
-        if isinstance(error, PermissionError):
-            raise error
-
-    size = count = 0
+    size = 0
     try:
-        for _, folders, files, descriptor in os.fwalk(root, onerror=unreadable):
-            count += len(folders) + len(files)
-            for name in files:
-                with suppress(FileNotFoundError):
-                    size += os.stat(name, dir_fd=descriptor, follow_symlinks=False).st_size
+        for count, entry in enumerate(trees.walk(root)):
+            size += entry.status.st_size
             if size > MAX_BYTES or count > MAX_FILES:
                 return True
-    except (PermissionError, RecursionError):
+    except OSError:
         return True
     return False
