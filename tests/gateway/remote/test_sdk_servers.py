@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import functools
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +11,8 @@ import pytest
 from orchestrator.config.errors import UserError
 from orchestrator.gateway.remote import opening
 from orchestrator.protocol import messages
-from tests.gateway.remote.harness import PATIENCE, Gateway, sdk_server, server_at
+from tests.egress.rig import Rig
+from tests.gateway.remote.harness import PATIENCE, SCRIPT, Gateway, sdk_server, server_at
 
 pytestmark = pytest.mark.anyio
 STREAMING = [("http", "legacy"), ("http", "modern"), ("resumable", "legacy"), ("sse", "legacy")]
@@ -140,25 +142,17 @@ async def test_a_restart_ends_legacy_channels_and_spares_modern_ones(connect):
         assert "ended the session" in await legacy.why_closed()
 
 
-class Sandbox:
-    """Stands for the Egress of a sandbox whose program listens after some tries."""
-
-    def __init__(self, port, refusals):
-        self.port, self.refusals = port, refusals
-
-    async def connect_inward(self, port):
-        self.refusals -= 1
-        if port != 8080 or self.refusals >= 0:
-            raise ConnectionRefusedError
-        return await asyncio.open_connection("127.0.0.1", self.port)
-
-
-async def test_a_sandboxed_server_is_awaited_on_its_own_port(url_of, home, monkeypatch):
-    gateway, sandbox = Gateway(), Sandbox(httpx2.URL(url_of("http")).port, refusals=3)
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+async def test_a_sandboxed_server_is_awaited_on_its_own_port(home, cleanup, tmp_path, monkeypatch):
+    gateway, box = Gateway(), Rig(tmp_path)
+    await cleanup.enter_async_context(box.stack)
+    cleanup.push_async_callback(box.egress.close)
+    await box.open()
+    await box.start(sys.executable, SCRIPT, "--port", "8080")
 
     def open_on(port):
         server = server_at("docker://image", http={"port": port})
-        return opening.open_http_channel(server, sandbox, gateway, home, {}, None, print)
+        return opening.open_http_channel(server, box.egress, gateway, home, {}, None, print)
 
     gateway.channel = await open_on(8080)
     await gateway.begin("legacy")
@@ -167,6 +161,7 @@ async def test_a_sandboxed_server_is_awaited_on_its_own_port(url_of, home, monke
     monkeypatch.setattr(opening, "LISTEN_SECONDS", 0.05)
     with pytest.raises(UserError, match="did not listen on port 9090"):
         await open_on(9090)
+    assert await box.attempts() == []
 
 
 def test_the_sdk_is_not_imported_with_the_transport():
