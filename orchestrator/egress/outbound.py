@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,8 +20,8 @@ CONNECT_SECONDS = 30
 """As long as common HTTP clients wait."""
 LOOKUPS_AT_ONCE = 8
 """For one sandbox, so that it cannot take every resolver thread."""
-SCREENED_READ = 8 * 1024
-"""Parsing costs by the request, so this bounds how long pipelined requests hold the event loop."""
+SLICE_BYTES, TURN_SECONDS = 8 * 1024, 0.002
+"""Parsing costs by the request, not the byte. These bound how long pipelined requests hold the event loop."""
 
 
 @dataclass(eq=False)
@@ -43,6 +44,16 @@ class Link:
         for streams in (self.near, self.far):
             if streams:
                 streams[1].transport.abort()
+
+
+async def _screened(screen: Screen, data: bytes) -> bytes:
+    passed, began = [], time.monotonic()
+    for at in range(0, len(data), SLICE_BYTES):
+        passed.append(screen.feed(data[at : at + SLICE_BYTES]))
+        if time.monotonic() - began > TURN_SECONDS:
+            await asyncio.sleep(0)
+            began = time.monotonic()
+    return b"".join(passed)
 
 
 class Outbound:
@@ -160,12 +171,11 @@ class Outbound:
 
     async def _send(self, link: Link, source: asyncio.StreamReader, sink: asyncio.StreamWriter, first: bytes) -> None:
         screen = self._screen(link, bool(first))
-        while data := first or await source.read(SCREENED_READ if screen else MAX_PAYLOAD):
+        while data := first or await source.read(MAX_PAYLOAD):
             first = b""
             if screen:
-                data = screen.feed(data)
+                data = await _screened(screen, data)
                 screen = None if screen.done else screen
-                await asyncio.sleep(0)
             await self._attribute(link)
             await self._pass(link, sink, data, len(data), 0)
         if sink.can_write_eof():

@@ -31,6 +31,7 @@ class Screen:
         self._held = bytearray()
         self._parser: h11.Connection
         self._in_body = False
+        self._body_left = 0
         self._must_be_http = single_request
 
     @property
@@ -40,14 +41,14 @@ class Screen:
 
     def feed(self, data: bytes) -> bytes:
         """Returns what may be sent on now. Raises Mismatch."""
-        passed = bytearray()
+        passed = []
         try:
             while data and self._step:
                 more, data = self._step(data)
-                passed += more
+                passed.append(more)
         except (ValueError, h11.RemoteProtocolError):
             raise Mismatch("its TLS greeting or HTTP request is malformed") from None
-        return bytes(passed + data)
+        return b"".join([*passed, data])
 
     def _start(self, data: bytes) -> Step:
         """Any TLS record counts, since some servers skip an alert that comes before the hello."""
@@ -94,24 +95,31 @@ class Screen:
         return b"", data
 
     def _request(self, data: bytes) -> Step:
+        """The head, and a chunked body. The parser would only slow down a body of known length."""
         self._held += data
         self._parser.receive_data(data)
-        rest = b""
         while (event := self._parser.next_event()) is not h11.NEED_DATA:
             if isinstance(event, h11.Request):
                 self._check_request(event)
-                self._in_body = True
-            elif isinstance(event, h11.EndOfMessage):
-                rest = self._parser.trailing_data[0]
-                self._line.clear()
-                self._step = self._nothing_more if self._single and self._must_be_http else self._first_line
-                break
-        if not self._in_body:
-            return b"", b""
+                self._in_body, self._body_left = True, int(dict(event.headers).get(b"content-length", 0))
+            if self._body_left or isinstance(event, h11.EndOfMessage):
+                self._step = self._body
+                return self._release(self._parser.trailing_data[0])
+        return self._release(b"") if self._in_body else (b"", b"")
+
+    def _release(self, rest: bytes) -> Step:
         passed = bytes(self._held[: len(self._held) - len(rest)])
         self._held.clear()
-        self._in_body = event is h11.NEED_DATA
         return passed, rest
+
+    def _body(self, data: bytes) -> Step:
+        part = data[: self._body_left]
+        self._body_left -= len(part)
+        if not self._body_left:
+            self._in_body = False
+            self._line.clear()
+            self._step = self._nothing_more if self._single and self._must_be_http else self._first_line
+        return part, data[len(part) :]
 
     def _nothing_more(self, data: bytes) -> Step:
         return b"", b""  # The client was told that the connection closes, so it will ask again on a new one.
