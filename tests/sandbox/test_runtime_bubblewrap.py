@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 from orchestrator.config.manifest import Limits
-from orchestrator.sandbox.bubblewrap import cgroups, seccomp
+from orchestrator.sandbox import seccomp
+from orchestrator.sandbox.bubblewrap import cgroups
 from orchestrator.sandbox.runtimes import open_runtime
 from tests.support.probe import sandbox
 from tests.support.runtimes import opened

@@ -99,7 +99,7 @@ async def test_memory_is_limited_to_512_mb(runtime):
     async with sandbox(runtime) as probe:
         assert await probe.call("allocate", mebibytes=400) == 400
         probe.send("allocate", mebibytes=520)
-        assert (await probe.exit()).reason == "out of memory"
+        assert (await probe.exit()).reason.endswith("out of memory")
 
 
 async def test_cpu_is_limited(runtime):

@@ -35,5 +35,5 @@ def build_image(tag, dockerfile, files=None):
     with client() as api:
         options = {"custom_context": True, "network_mode": "none", "rm": True, "forcerm": True, "decode": True}
         errors = [event["error"] for event in api.build(fileobj=context, tag=tag, **options) if "error" in event]
-    assert not errors
+    assert not errors, errors
     return tag

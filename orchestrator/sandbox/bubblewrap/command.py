@@ -11,7 +11,8 @@ from pathlib import Path
 
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import shipped
-from orchestrator.sandbox.bubblewrap import host, seccomp
+from orchestrator.sandbox import seccomp
+from orchestrator.sandbox.bubblewrap import host
 from orchestrator.sandbox.layout import DOOR_CAPABILITIES, DROP_CAPABILITIES, HOSTNAME, Layout, source_error
 from orchestrator.sandbox.runtime import HOME
 

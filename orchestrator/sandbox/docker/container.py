@@ -139,7 +139,10 @@ class Container:
                 code = self._api.wait(self.name, timeout=None)["StatusCode"]
                 if code == _KILLED and not self._was_killed:
                     time.sleep(_OOM_NOTICE_SECONDS)
-                return exit_of(code, bool(code) and self._api.inspect_container(self.name)["State"]["OOMKilled"])
+                starved = bool(code) and self._api.inspect_container(self.name)["State"]["OOMKilled"]
+                if code == _KILLED and not starved and self._engine.is_podman:  # It does not always report this.
+                    return Exit(code, "killed, probably out of memory")
+                return exit_of(code, starved)
         except (UserError, LookupError) as error:
             return Exit(None, str(error))
 

@@ -1,6 +1,7 @@
 """Starts and reaps sandboxes that are pairs of containers."""
 
 import asyncio
+import json
 import os
 import shutil
 from collections.abc import Awaitable, Callable
@@ -9,6 +10,7 @@ from typing import TypeVar
 
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
+from orchestrator.sandbox import seccomp
 from orchestrator.sandbox.box import DoorOutput, Process, Sandbox, whole
 from orchestrator.sandbox.docker import container, images, settings
 from orchestrator.sandbox.docker.container import Container
@@ -143,7 +145,7 @@ class _Attempt:
 
         async def create(door: Container) -> None:
             chosen = settings.for_door(self._engine, layout, self._door_image, door.binds)
-            await door.create(self._labelled(chosen), list(layout.command))
+            await door.create(self._completed(chosen), list(layout.command))
 
         process = await self._launch(scratch, "door", self._door_image, layout, output, create)
         self._containers[0].release()
@@ -155,7 +157,7 @@ class _Attempt:
     async def _program(self, scratch: Path, layout: Layout, output: Output) -> Process:
         async def create(program: Container) -> None:
             chosen = settings.for_program(self._engine, layout, self._image, program.binds, f"{scratch.name}_door")
-            await program.create(self._labelled(chosen), settings.command(layout, self._image))
+            await program.create(self._completed(chosen), settings.command(layout, self._image))
             if not self._is_ours:
                 await self._refuse_symlinks(program)
             # Our own image's shell holds the program back, so it can start while the door is still setting up.
@@ -202,8 +204,13 @@ class _Attempt:
                     )
                 self._runtime.plain_paths.add(known)
 
-    def _labelled(self, chosen: Settings) -> Settings:
+    def _completed(self, chosen: Settings) -> Settings:
         names = {"orchestrator.server": self._spec.server, "orchestrator.sandbox": self._spec.id}
+        if self._engine.is_podman and self._scratch:
+            # Podman's own profile allows user namespaces and the kernel's keyrings.
+            if not (path := self._scratch / "seccomp.json").exists():
+                path.write_text(json.dumps(seccomp.profile()))
+            chosen["HostConfig"]["SecurityOpt"].append(f"seccomp={path}")
         return chosen | {"Labels": {HOME_LABEL: self._runtime.label, **names}}
 
     async def clean_up(self) -> None:

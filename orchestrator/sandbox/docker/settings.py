@@ -1,7 +1,9 @@
 """A container's settings, as the engine's API takes them."""
 
 import posixpath
+import resource
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from orchestrator.config.errors import UserError
@@ -49,6 +51,8 @@ def command(layout: Layout, image: Settings) -> list[str]:
 def _hardened(engine: Engine, layout: Layout, image: Settings, pipes: Sequence[Bind]) -> Settings:
     limits = layout.limits
     ulimits = {"nofile": limits.files, "core": 0} | ({"fsize": layout.max_file_size} if layout.max_file_size else {})
+    if engine.is_podman and engine.shares_kernel:
+        ulimits["nproc"] = _most_processes()
     host: Settings = {
         "ReadonlyRootfs": True,
         "CapDrop": ["ALL"],
@@ -80,6 +84,12 @@ def _hardened(engine: Engine, layout: Layout, image: Settings, pipes: Sequence[B
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": host,
     }
+
+
+def _most_processes() -> int:
+    """Left alone, Podman asks for more than it may be allowed to have. PidsLimit is the limit that counts."""
+    limits = int(Path("/proc/sys/kernel/pid_max").read_text()), resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    return min(limit for limit in limits if limit > 0)
 
 
 def _tmpfs(engine: Engine, layout: Layout, image: Settings) -> dict[str, str]:

@@ -5,6 +5,7 @@ Calls from before Linux 5.1 are a closed set, so the dangerous ones are listed. 
 
 import errno
 import struct
+from collections.abc import Iterable
 from functools import cache
 
 from orchestrator.config.errors import UserError
@@ -81,6 +82,12 @@ RECENT_ALLOWED = {
     "mseal": 462,
 }
 """The same on every architecture. The rest, such as io_uring, clone3 and all of x32, seem not to exist."""
+_RECENT_DENIED = (
+    *("clone3", "io_uring_setup", "io_uring_enter", "io_uring_register", "pidfd_getfd", "process_madvise"),
+    *("open_tree", "move_mount", "fsopen", "fsconfig", "fsmount", "fspick", "mount_setattr", "quotactl_fd"),
+)
+_ENOSYS = 38
+"""Linux's number, also when the daemon runs on macOS."""
 _NEW_NAMESPACES = 0x7E020000
 _FAMILIES = (1, 2, 10, 16, 17)
 """Unix, IPv4, IPv6, netlink, and packet (which needs a capability). Others, such as vsock, ignore the namespace."""
@@ -108,6 +115,23 @@ def _one_of(values: list[int], verdict: int) -> _Code:
     return [step for value in values for step in _when(_IF_EQUAL, value, _give(verdict))]
 
 
+def profile() -> dict[str, object]:
+    """The same filter as an engine takes it, as far as it can be said by name."""
+
+    def rule(names: Iterable[str], error: int, *arguments: dict[str, object]) -> dict[str, object]:
+        return {"names": list(names), "action": "SCMP_ACT_ERRNO", "errnoRet": error, "args": arguments}
+
+    def first(comparison: str, value: int) -> dict[str, object]:
+        return {"index": 0, "op": f"SCMP_CMP_{comparison}", "value": value, "valueTwo": value}
+
+    flags = [1 << bit for bit in range(32) if _NEW_NAMESPACES >> bit & 1]
+    families = [first("EQ", family) for family in range(max(_FAMILIES)) if family not in _FAMILIES]
+    rules = [rule(DENIED, errno.EPERM), rule(_RECENT_DENIED, _ENOSYS)]
+    rules += [rule(["clone"], errno.EPERM, first("MASKED_EQ", flag)) for flag in flags]
+    rules += [rule(["socket"], errno.EPERM, family) for family in (*families, first("GT", max(_FAMILIES)))]
+    return {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules}
+
+
 @cache
 def program(machine: str) -> bytes:
     if machine not in ARCHITECTURES:
@@ -119,7 +143,7 @@ def program(machine: str) -> bytes:
     native = [
         *_load(_NUMBER),
         *_one_of(list(RECENT_ALLOWED.values()), ALLOW),
-        *_when(_IF_AT_LEAST, FIRST_RECENT, _give(FAIL | errno.ENOSYS)),
+        *_when(_IF_AT_LEAST, FIRST_RECENT, _give(FAIL | _ENOSYS)),
         *_one_of([found for numbers in DENIED.values() if (found := numbers[column])], FAIL | errno.EPERM),
         # It would take a whole disk between two measurements of the home. Callers fall back to writing.
         *_one_of([number["fallocate"]], FAIL | errno.EOPNOTSUPP),
