@@ -8,9 +8,12 @@ import sys
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
+from ssl import SSLError
 from typing import Any
+from urllib.error import URLError
 
 from fetch import fetch
 from job import BUILD, CONFIG, PACKAGE, PYTHON, SCRATCH, SOURCE, Failure, canonical, say, uv
@@ -101,6 +104,8 @@ def main() -> None:
         say(answer={"default": default_task, "fetch": fetch_task, "build": build_task}[job["task"]](job))
     except Failure as failure:
         say(answer={"error": failure.kind, "subject": failure.subject, "detail": failure.detail})
+    except (URLError, HTTPException, ConnectionError, TimeoutError, SSLError) as error:
+        say(answer={"error": "tool", "detail": f"Failed to fetch: {error}"})
     except (OSError, ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
         say(answer={"error": "tool", "detail": str(error)})
 

@@ -28,7 +28,7 @@ _RECOGNISED = [
         r"\bE40[13]\b|ENEEDAUTH|40[13]:? (Unauthorized|Forbidden)": (
             "the index refused access. Check the credentials in your uv, pip or npm settings"
         ),
-        r"failed to fetch|error sending request|urlopen error|ECONN|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|\bE50\d|"
+        r"failed to fetch|error sending request|ECONN|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|\bE50\d|"
         r"FETCH_ERROR": "the index could not be reached. Check the network, and your uv, pip or npm settings",
         r"not found in the (package registry|provided)|\bE404\b": (
             "a package was not found in your indexes. Check its name in {file}"
