@@ -17,6 +17,7 @@ from orchestrator.policy.verbs import CHANGING, SENSE, Sense, vocabulary
 
 _SECRETS = vocabulary("secret secrets password passwords credential credentials")
 _MEASURES = vocabulary("time timezone unit units currency temperature")
+_ARCHIVES = vocabulary("archive zip tar file files to method function")
 _PROTOCOL_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 
 
@@ -87,6 +88,8 @@ def _sense(tool: Signature, hints: dict[str, Any]) -> Sense | None:
     if tool.verb == "resolve" and told != "read" and not declared and not {"id", "name", "url", "dns"} & {*tool.words}:
         return "write"  # As with an incident or a review thread.
     if tool.verb == "convert" and _MEASURES.intersection(tool.words):
+        return "read"
+    if tool.verb == "extract" and not tool.roles & {"path", "place"} and not _ARCHIVES.intersection(tool.words):
         return "read"
     if named == "read" or declared or (told == "read" and named != "steer"):
         return "read"

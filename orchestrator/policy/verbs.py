@@ -1,6 +1,7 @@
 """What the words in tools' names and descriptions mean."""
 
 import re
+from itertools import dropwhile
 from typing import Literal
 
 Sense = Literal["read", "derive", "steer", "run", "write", "send", "destroy"]
@@ -17,11 +18,12 @@ _SENSES: dict[Sense, str] = {
         browse explore compare diff check analyze analyse summarize summarise calculate compute estimate preview peek
         validate verify grep glob cat ls head tail stat whoami ping detect identify recommend suggest discover
         enumerate display visualize visualise locate obtain return provide answer lint blame forecast predict measure
-        determine examine filter recall think exists""",
+        determine examine filter recall think exists ask parse translate transcribe scrape classify decode encode
+        diagnose geocode multiply subtract divide""",
     # These work something out, and may or may not keep it.
-    "derive": """convert extract export download render scan parse translate transcribe generate resolve crawl scrape
-        capture screenshot snapshot map load open watch monitor poll ask research audit review format encode decode
-        plot draw diagnose classify trace profile sum multiply subtract divide perform""",
+    "derive": """convert extract export download render scan generate resolve crawl
+        capture screenshot snapshot map load open watch monitor poll research audit review format
+        plot draw trace profile sum perform process""",
     # These change the session and not the world.
     "steer": """navigate click hover scroll type press fill select drag resize wait sleep connect disconnect switch use
         focus go reload refresh login logout authenticate""",
@@ -35,7 +37,7 @@ _SENSES: dict[Sense, str] = {
         activate deactivate pause resume retry rerun accept reject dismiss acknowledge ack transition reorder request
         book reserve like react vote mute unmute join leave new draft compress unzip zip mutate alter amend adjust
         allocate associate bind mount persist train track flag snooze escalate claim setup scaffold seed enroll expire
-        clean cleanup dedupe play skip control handle process place confirm renew rebuild reindex regenerate""",
+        clean cleanup dedupe play skip control handle place confirm renew rebuild reindex regenerate""",
     "send": """send post publish push deploy release upload submit share email mail notify reply forward tweet retweet
         invite broadcast pay charge refund transfer withdraw deposit buy sell purchase trade swap order mint sign
         approve grant provision promote scale upgrade downgrade migrate rotate expose""",
@@ -81,32 +83,53 @@ def strongest(verbs: list[str]) -> str:
 
 
 def verb_of_name(name: list[str]) -> str:
-    """The first verb, unless a later word that can only be a verb, or one joined by "and", does more."""
+    """The first verb, unless a later word that must be a verb does more."""
     verbs: list[str] = []
     for before, word in zip(["", *name], name, strict=False):
-        if word in SENSE and (not verbs or word not in ALSO_NOUNS or before in CONJUNCTIONS):
+        joined = before in CONJUNCTIONS
+        if word not in SENSE:
+            continue
+        if not verbs or joined or word in _NEVER_NOUNS or not (word in ALSO_NOUNS or verbs[0] in _TAKE_NOUNS):
             verbs.append(word)
-    if len(name) > 1 and name[-1] in SENSE and name[0] not in PLAIN_READS and set(verbs) <= ALSO_NOUNS:
+    nouns = set(verbs) <= ALSO_NOUNS and not PLAIN_READS.intersection(name[:1])
+    if name and name[-1] in SENSE and (nouns or name[:-1] == ["list"]):
         verbs.append(name[-1])  # NOUN_VERB, such as `view_update`.
-    return strongest(verbs)
+    verb = strongest(verbs)
+    joins_unknown = any(
+        a in SENSE and b == "and" and c not in SENSE for a, b, c in zip(name, name[1:], name[2:], strict=False)
+    )
+    return "change" if joins_unknown and SENSE.get(verb) not in CHANGING else verb
 
 
+_NEVER_NOUNS = vocabulary("delete remove create write send purge destroy erase wipe replace insert modify rename")
+_TAKE_NOUNS = vocabulary("get list describe retrieve")
 _PREAMBLE = vocabulary(
-    """this the a an tool function endpoint method use used it to is will can you allows lets helps for when need
+    """this the a an tool function endpoint method use used it to is will can you allows lets helps for when need also
     permanently recursively quickly efficiently safely automatically directly completely simply batch bulk"""
 )
+_OBJECTS = vocabulary("it them the a an its their")
 
 
 def verb_of_description(description: str) -> str:
-    """The verb that the first sentence opens with, or one joined to it that does more."""
-    opening = description[:400].strip().partition(". ")[0].partition("\n")[0]
-    sentence = [word for word in words(opening.replace(",", " or ").replace("/", " or ")) if word not in _PREAMBLE]
-    if not sentence or stem(sentence[0]) not in SENSE:
-        return ""
-    verbs, chained = [stem(sentence[0])], True
-    for before, word in zip(sentence, map(stem, sentence[1:]), strict=False):
-        if before in CONJUNCTIONS and word in SENSE and (chained or word not in ALSO_NOUNS):
-            verbs += [word] if chained or SENSE[word] in CHANGING else []
-        elif word not in CONJUNCTIONS:
-            chained = False
+    """The verb that a description opens with, or another that it says of the tool and that does more."""
+    first, *later = description.strip().replace("\n", ". ").replace(",", " or ").replace("/", " or ").split(". ")
+    verbs = _verbs_of(words(first))
+    for sentence in map(words, later):
+        opening = next((word for word in sentence if word not in _PREAMBLE), "")
+        # "Deletes it" and "will delete it" are about the tool. "Set `all` to see more" is advice.
+        is_stated = stem(opening) != opening or ("will" in sentence[:3] and sentence[0] != "you")
+        if is_stated and stem(opening) in _NEVER_NOUNS | {"save", "mark", "overwrite", "move", "clear", "reset"}:
+            verbs.append(stem(opening))
     return strongest(verbs)
+
+
+def _verbs_of(sentence: list[str]) -> list[str]:
+    sentence = list(dropwhile(_PREAMBLE.__contains__, sentence))
+    verbs = [stem(word) for word in sentence[:1] if stem(word) in SENSE]
+    chained = bool(verbs)  # As in "create, update or delete", where even a word that can be a noun is a verb.
+    for before, word, after in zip(sentence, map(stem, sentence[1:]), [*sentence[2:], ""], strict=False):
+        if before in CONJUNCTIONS and SENSE.get(word) in CHANGING:
+            verbs += [word] if chained or after in _OBJECTS or word not in ALSO_NOUNS else []
+        elif word not in CONJUNCTIONS and word not in SENSE:
+            chained = False
+    return verbs

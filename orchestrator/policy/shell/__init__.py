@@ -19,6 +19,7 @@ _PROGRAMS = {
     for module in (readers, files, wrappers, code, git, network, system, tooling)
     for name, handler in module.programs.handlers.items()
 }
+_OPERATORS = ("&&", "||", "|", ";", "&", ">", ">>")
 _SIMPLER = "Send shorter, simpler commands, and write files with a file tool."
 
 
@@ -29,16 +30,18 @@ def shell_effects(
     shell = Interpreter(_PROGRAMS, tooling.other, cwd)
     rest = arguments if isinstance(arguments, str) else shlex.join(map(str, arguments))
     try:
-        if isinstance(command, list) and command and not (len(command) == 1 and " " in str(command[0])):
-            command = shlex.join(map(str, command))
-            if " && " in (joined := command.replace("'&&'", "&&")) or "'|'" in command or "';'" in command:
-                shell.script(joined.replace("'|'", "|"), stdin)  # Some tools join an argv and give it to a shell.
-        elif isinstance(command, list):
-            command = "".join(map(str, command))
-        shell.script(f"{command} {rest}" if rest else command, stdin)
+        for line in [command] if isinstance(command, str) else sorted(_readings(list(map(str, command)))):
+            shell.script(f"{line} {rest}" if rest else line, stdin)
     except TooComplex as error:
         shell.effects.append(unknown(str(error), _SIMPLER))
     return shell.effects
+
+
+def _readings(argv: list[str]) -> set[str]:
+    """Some tools run an argv as it is, and some join it and give it to a shell."""
+    if len(argv) == 1:
+        return {argv[0]}
+    return {shlex.join(argv), " ".join(word if word in _OPERATORS else shlex.quote(word) for word in argv)}
 
 
 def code_effects(source: str) -> list[Effect]:

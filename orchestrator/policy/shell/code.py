@@ -5,7 +5,7 @@ That finds a careless program and not a disguised one, so a general-purpose lang
 
 import re2
 
-from orchestrator.policy.shell import words, wrappers
+from orchestrator.policy.shell import tooling, words, wrappers
 from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Programs
 
 programs = Programs()
@@ -93,7 +93,12 @@ def _interpreter(command: Command) -> None:
             command.unclear("runs code that is only known when it runs")
         scan(command, source)
     command.runs()
-    command.writes(options.operands, "edit") if in_place else command.reads(options.operands)
+    if in_place:
+        command.writes(options.operands, "edit")
+    elif sources:
+        command.reads(options.operands)
+    else:
+        tooling.script(command, options.operands)
 
 
 @programs("awk gawk mawk nawk")

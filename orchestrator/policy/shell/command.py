@@ -130,7 +130,7 @@ class Command:
         for word in words:
             if _matches(_DISKS, posixpath.normpath(self.locate(word) or ".")):
                 self.does("overwrite", "L3", f"writes to the disk {shown(word)}", catastrophic=True, path=word)
-            elif more.get("recursive") and kind in ("delete", "move") and self.is_root(word):
+            elif kind in ("delete", "move") and (more.get("recursive") or "**" in word) and self.is_root(word):
                 self.does(kind, "L3", f"wipes {shown(word)}", catastrophic=True, recursive=True, **self._target(word))
             elif word and not _matches(_STREAMS, word):
                 self.does(kind, risk, f"{verb} {shown(word)}", **self._target(word), **more)

@@ -7,6 +7,9 @@ from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Progra
 
 programs = Programs()
 
+_MAX_JOINED = 8
+"""Past this many files, what `cat` prints counts as unknown."""
+
 
 @programs(
     """test [ [[ whoami id groups uname arch uptime cal ncal sleep seq expr bc dc factor printenv locale tty nproc free
@@ -37,7 +40,7 @@ def _prints(command: Command) -> None:
 
 @programs("pwd")
 def _pwd(command: Command) -> None:
-    command.out = command.shell.variables.get("PWD", ".")
+    command.out = "."
 
 
 @programs("which")
@@ -75,7 +78,7 @@ def _lists(command: Command) -> None:
 def _reads_files(command: Command) -> None:
     operands = command.options("-d -f" if command.name == "cut" else "").operands
     command.reads(operands)
-    if command.name == "cat" and operands and "-" not in operands:
+    if command.name == "cat" and 0 < len(operands) <= _MAX_JOINED and "-" not in operands:
         known = command.shell.written | {"/dev/null": ""}
         command.out = "\n".join(known.get(posixpath.normpath(command.locate(word)), UNKNOWN) for word in operands)
     elif command.stdin and command.name in ("cat", "head", "tail", "tac") and all(map(str.isdigit, operands)):
@@ -85,7 +88,9 @@ def _reads_files(command: Command) -> None:
 @programs("grep egrep fgrep zgrep zegrep bzgrep xzgrep rg ag ack")
 def _searches(command: Command) -> None:
     options = command.options(
-        "-e -f -m -A -B -C -g --regexp --file --include --exclude --exclude-dir --glob --type --pre --pager"
+        """-e -f -m -A -B -C -g --regexp --file --include --exclude --exclude-dir --glob --type --type-not --pre --pager
+        --context --after-context --before-context --max-count --max-depth"""
+        + " -t -T -M -j -r" * (command.name == "rg")
     )
     files = options.operands if options.has("-e -f --regexp --file --files") else options.operands[1:]
     command.reads(files + options.values("-f --file --include"), recursive=options.has("-r -R --recursive"))

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import tree_sitter_bash
@@ -13,7 +14,9 @@ from orchestrator.policy.shell import words
 from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Handler, TooComplex, is_known
 
 MAX_BYTES = 256 << 10
-"""Of all the text parsed or expanded for one call. A model writes less than this in a whole turn."""
+"""Of all the text parsed for one call. A model writes less than this in a whole turn."""
+MAX_EXPANDED = 4 << 20
+"""Characters in all the words and outputs, which variables and braces multiply."""
 MAX_STEPS = 10_000
 """Statements and words, counting loops and nested scripts. Other calls wait while they are judged."""
 MAX_DEPTH = 60
@@ -39,6 +42,10 @@ def _text(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
 
 
+def _parse(text: str) -> Node:
+    return Parser(_LANGUAGE).parse(text.encode(errors="replace") + b"\n\n").root_node
+
+
 class Interpreter:
     def __init__(self, programs: dict[str, Handler], other: Handler, cwd: str) -> None:
         self.effects: list[Effect] = []
@@ -48,18 +55,20 @@ class Interpreter:
         self._programs, self._other = programs, other
         self._functions: dict[str, Node] = {}
         self._calling: list[str] = []
-        self._bytes = self._steps = self._depth = 0
+        self._parsed = self._bytes = self._steps = self._depth = 0
 
     def script(self, text: str, stdin: str | None, parameters: list[str] | None = None) -> str:
         """Judge a script and return what it prints. With `parameters`, which start at $0, it is another shell's."""
-        self._spend(len(text))
+        self._parsed += len(text)
+        if self._parsed > MAX_BYTES:
+            raise TooComplex("the command is too long to check")
         if text.count("|") > MAX_PIPES:
             raise TooComplex(f"the command has over {MAX_PIPES} pipes")
         if "<<" in text and sum(len(line) * line.count("$") for line in text.split("\n")) > MAX_HEREDOC_WORK:
             raise TooComplex("a here-document has too long a line")
         text = text.replace(UNKNOWN, "${_unknown}").replace(DOWNLOAD, "${_download}")
-        root = Parser(_LANGUAGE).parse(text.encode(errors="replace") + b"\n").root_node
-        if root.has_error:
+        root = _parse(text)
+        if root.has_error and (root := _parse(words.respelled(text))).has_error:
             self.effects.append(unknown("the command cannot be parsed", "Check its quotes, or write it more simply."))
         if parameters is None:
             return self._statement(root, stdin)
@@ -79,6 +88,7 @@ class Interpreter:
             elif not is_known(name) or "*" in name or "?" in name:
                 command.unclear("is a program that is only named when the command runs")
             elif argv[0] in self._functions:
+                self._programs.get(name, Command.runs)(replace(command))  # The definition may not have run.
                 self._call(command)
             elif folder and (key := posixpath.normpath(command.locate(argv[0]))) in self.written:
                 self.run(["sh", key, *argv[1:]], stdin)
@@ -87,6 +97,7 @@ class Interpreter:
                     command.runs()
                 lower = name.lower()  # macOS finds `RM`.
                 (self._programs.get(lower) or self._programs.get(lower.rstrip("0123456789."), self._other))(command)
+        self._spend(len(command.out) + len(self.cwd) + len(stdin or "") + sum(map(len, argv)))
         downloaded = command.out == UNKNOWN and any(DOWNLOAD in word for word in (stdin or "", *argv))
         return DOWNLOAD if downloaded else command.out
 
@@ -100,12 +111,12 @@ class Interpreter:
 
     def _spend(self, size: int) -> None:
         self._bytes += size
-        self._steps += 1
-        if self._bytes > MAX_BYTES or self._steps > MAX_STEPS:
+        if self._bytes > MAX_EXPANDED or self._steps > MAX_STEPS:
             raise TooComplex("the command is too long to check")
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
+        self._steps += 1
         self._spend(0)
         self._depth += 1
         if self._depth > MAX_DEPTH:
@@ -155,6 +166,8 @@ class Interpreter:
                     self.assign(
                         _text(name), UNKNOWN if b"+=" in [c.text for c in node.children] else self._value(value)
                     )
+                case "declaration_command" | "unset_command":
+                    self._declare(node)
                 case "function_definition":
                     self._define(node)
                 case "for_statement":
@@ -182,6 +195,13 @@ class Interpreter:
             outs.append(self._statement(part, stdin, redirects if part is parts[0] else ()))
             stdin = outs[-1] if node.type == "pipeline" and part.type != "comment" else stdin
         return outs[-1] if node.type == "pipeline" else "\n".join(filter(None, outs))
+
+    def _declare(self, node: Node) -> None:
+        for child in node.named_children:
+            if child.type == "variable_assignment":
+                self._statement(child, None)
+            elif "=" in (word := self._value(child)) or node.type == "unset_command":
+                self.assign(word.partition("=")[0], UNKNOWN)
 
     def _define(self, node: Node) -> None:
         name, body = _text(node.child_by_field_name("name")), node.child_by_field_name("body")
@@ -236,6 +256,8 @@ class Interpreter:
         for node in nodes:
             if node.type in ("variable_assignment", "subshell"):
                 self._statement(node, None)
+            elif node.type == "command_name" and "$" in _text(node):
+                Command(self, _text(node), [], None).runs()  # A loop could change the variable.
         return self.run(argv, stdin)
 
     def _redirect(self, operator: str, target: str, content: str) -> None:
@@ -259,38 +281,35 @@ class Interpreter:
             return _text(body)
         for script in words.backticked(_text(body)):
             self.script(script, None, [])
-        if "$(" in _text(body) and not body.named_children:
-            self.script(f'echo "{_text(body).replace(chr(34), "")}"', None, [])
+        parsed = "".join(_text(child) for child in body.named_children if child.type != "heredoc_content")
+        if words.substitutions(_text(body)) > words.substitutions(parsed):  # It misses those after an indent.
+            self.script('echo "{}"'.format(_text(body).replace('"', "")), None, [])
         return self._spliced(body, body.start_byte, body.end_byte)
 
     def _arguments(self, nodes: list[Node]) -> list[str]:
         found: list[str] = []
-        end = None
+        end = -3
         for node in nodes:
             node = node.named_children[0] if node.type == "command_name" and node.named_children else node
             value, parts = self._value(node), node.children if node.type == "concatenation" else [node]
-            if end and found and node.start_point == (end.row + 1, 0):
+            if found and node.start_byte == end + 2 and node.start_point.column == 0:
                 value = found.pop() + value  # A backslash and a newline may fall within a word.
-            end = node.end_point if self._continues(node) else None
+            end = node.end_byte
             if any(part.type in _QUOTES for part in parts) and not any(_text(part) == "{" for part in parts):
                 found.append(value)
             else:
                 split = any(part.type.endswith(("expansion", "command_substitution")) for part in parts)
                 for word in words.expand_braces(value) if "{" in value else [value]:
+                    self._spend(len(word))
                     found += word.split() if split else [word]
         return found
-
-    @staticmethod
-    def _continues(node: Node) -> bool:
-        outer = node.parent if node.parent and node.parent.type == "command_name" else node
-        after = outer.next_sibling
-        return after is not None and after.start_byte - node.end_byte == 2 and after.start_point.column == 0
 
     def _value(self, node: Node | None) -> str:
         if node is None:
             return ""
         with self._nested():
             text = _text(node)
+            self._spend(len(text))
             match node.type:
                 case "raw_string":
                     return text[1:-1]
@@ -311,7 +330,7 @@ class Interpreter:
                 return UNKNOWN
             for script in words.backticked(text):
                 self.script(script, None, [])
-            if "$(" in text.replace("\\$", ""):
+            if words.substitutions(text):
                 self.effects.append(unknown("a substitution in the command cannot be parsed"))
             return words.unescape(text)
 
@@ -319,7 +338,7 @@ class Interpreter:
         self._each(node, None)
         name = text.strip().removeprefix("$").removeprefix("{").removesuffix("}")
         name = name.partition(":?")[0]
-        value = {"PWD": self.cwd or ".", "IFS": " "}.get(name) or self.variables.get(name, UNKNOWN)
+        value = {"PWD": ".", "IFS": " "}.get(name) or self.variables.get(name, UNKNOWN)
         self._spend(len(value))
         return text[: len(text) - len(text.lstrip())] + value
 

@@ -3,6 +3,7 @@
 These share a form, PROGRAM [NOUN...] VERB, so they are judged by their verbs and not one by one.
 """
 
+import posixpath
 from itertools import takewhile
 
 from orchestrator.policy import verbs
@@ -15,9 +16,12 @@ programs = Programs()
 
 _DESTROYS = vocabulary(
     """delete del destroy drop dropdb dropuser purge prune wipe erase terminate flush flushall flushdb truncate rm rmi
-    rb remove reset revoke drain obliterate nuke unpublish yank rollback downgrade"""
+    remove reset revoke drain obliterate nuke unpublish yank rollback downgrade"""
 )
-_PUBLISHES = vocabulary("publish push deploy upload release")
+_PUBLISHES = vocabulary("publish push deploy upload")
+_TELLING_NAMES = vocabulary("dropdb dropuser destroy wipe nuke purge deploy publish")
+"""In a script's own name, milder verbs say little: `remove_duplicates.py`."""
+_CHECKS = vocabulary("test tests pytest jest vitest rspec mocha tox lint check")
 _READS = vocabulary(
     """get list ls ps describe show view status logs log inspect info version search top diff images history explain
     outdated freeze why tree whoami checks stats events help validate plan output context"""
@@ -50,17 +54,26 @@ def _judge_verbs(command: Command, said: list[str]) -> bool:
 def other(command: Command) -> None:
     if command.name.startswith(("mkfs.", "newfs_")):
         return system.format_disk(command)
-    said = _subcommands(command) if command.name not in ("pytest", "rename") else []
-    if {"test", "build", "add", "install"} & {*said[:1]}:
-        said = [word for word in said if word in ("deploy", "publish") and command.name in ("make", "mvn", "gradlew")]
-    program = [word for word in verbs.words(command.name) if word != "release"]
-    if not _judge_verbs(command, program + said) and {"--prod", "--production"} & {*command.args[:1]}:
+    program, said = verbs.words(command.name), _subcommands(command)
+    if _CHECKS.intersection(program) or {"add", "install"} & {*said[:1]} or {"test", "build"} & {*said[:2]}:
+        said = [word for word in said if word in _PUBLISHES and command.name in ("make", "mvn", "gradle", "gradlew")]
+    if not _CHECKS.intersection(program):
+        said += [word for word in program if word in _TELLING_NAMES]
+    if not _judge_verbs(command, said) and {"--prod", "--production"} & {*command.args[:1]}:
         command.does("publish", "L3", "acts on production")
     command.runs()
     operands = (word.rpartition("=")[2] for word in command.args if not word.startswith("-") or "=" in word)
-    return command.reads(
-        [word for word in operands if " " not in word and "://" not in word and ("." in word or "/" in word)]
-    )
+    return command.reads([word for word in operands if _may_be_a_file(word)])
+
+
+def script(command: Command, argv: list[str]) -> None:
+    """A script that an interpreter is given, judged as a program of that name."""
+    command.reads(argv[:1])
+    other(Command(command.shell, posixpath.basename(argv[0]) if argv else command.name, argv[1:], command.stdin))
+
+
+def _may_be_a_file(word: str) -> bool:
+    return " " not in word and "://" not in word and ("." in word or "/" in word)
 
 
 @programs("npm pnpm yarn bun pip uv poetry pipenv pipx pdm hatch cargo go gem bundle composer conda mamba deno dotnet")
@@ -74,6 +87,8 @@ def _packages(command: Command) -> None:
         return
     elif action in ("remove", "rm", "uninstall", "prune", "cache") and not {"-g", "--global", "--all"} & {*rest}:
         command.runs()  # A project's dependencies can be installed again.
+    elif "release" in options.operands[:2] and action in ("run", "release"):
+        command.does("publish", "L3", "is told to release")
     elif action in ("uninstall", "deprecate", "owner"):
         command.does("admin", "L3", f"is told to {action}")
     else:

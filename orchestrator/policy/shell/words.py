@@ -15,6 +15,18 @@ _QUOTED_ESCAPE = re.compile(r'\\([$`"\\\n])')
 _BACKTICK = re.compile(r"\\.|`", re.DOTALL)
 _BRACES = re.compile(r"\{([^{}]*+)\}")
 _C_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[0-7]{1,3}|[abfnrtv\\'\"])")
+_GAPS = (
+    (re.compile(r"\b(for \w{1,100}) do\b"), r"\1; do"),
+    (re.compile(r"(?<=[\w.*])\$(?=[`./|,])"), r"\\$"),
+    (re.compile(r"[!@]\([^()\s$`;&<>]{1,200}\)"), "?*"),
+)
+
+
+def respelled(text: str) -> str:
+    """Valid bash that the grammar lacks, in a form that it has: `for x do`, a `$` that expands nothing, `!(a|b)`."""
+    for pattern, replacement in _GAPS:
+        text = pattern.sub(replacement, text)
+    return text
 
 
 def unescape(text: str, *, quoted: bool = False) -> str:
@@ -27,6 +39,10 @@ def unescape_c(text: str) -> str:
         lambda found: codecs.decode(found[0] if found[1] < "4" or found[1] > "7" else "?", "unicode_escape"), text
     )
     return decoded.encode(errors="replace").decode()
+
+
+def substitutions(text: str) -> int:
+    return _ESCAPE.sub("", text).count("$(")
 
 
 def backticked(text: str) -> Iterator[str]:

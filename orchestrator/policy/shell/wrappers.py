@@ -3,7 +3,9 @@
 import posixpath
 from itertools import pairwise, takewhile
 
-from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Programs, is_known
+from orchestrator.policy.effects import MAX_EFFECTS
+from orchestrator.policy.shell import tooling
+from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Programs, TooComplex, is_known
 
 programs = Programs()
 
@@ -27,6 +29,8 @@ _PREFIXES = {
     "chroot": ("", 1),
 }
 """Each one's flags that take a value, and how many operands come before the command."""
+_MAX_FILLED = 4096
+"""Characters put in place of `{}` in one word: a whole path's worth."""
 _FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 _FIND_WALKS = ("-depth", "-xdev", "-mount", "-print", "-print0", "-type", "-mindepth", "-maxdepth")
 
@@ -104,8 +108,7 @@ def _shell(command: Command) -> None:
     elif (script := script_in(command, [] if options.has("-s") else operands)) is not None:
         run_script(command, script, operands)
     else:
-        command.runs()
-        command.reads(operands)
+        tooling.script(command, operands)
 
 
 @programs("eval")
@@ -147,9 +150,15 @@ def _multiplexer(command: Command) -> None:
             run_script(command, word, [])
 
 
+def _filled(word: str, placeholder: str, item: str) -> str:
+    if word.count(placeholder) * len(item) > _MAX_FILLED:
+        raise TooComplex("the command is too long to check")
+    return word.replace(placeholder, item)
+
+
 def _run_on(command: Command, argv: list[str], placeholder: str, items: list[str]) -> None:
     if placeholder and any(placeholder in word for word in argv):
-        outs = [command.shell.run([word.replace(placeholder, item) for word in argv], None) for item in items]
+        outs = [command.shell.run([_filled(word, placeholder, item) for word in argv], None) for item in items]
     else:
         outs = [command.shell.run(argv + items, None)]
     command.out = "\n".join(outs) or UNKNOWN
@@ -174,7 +183,7 @@ def _parallel(command: Command) -> None:
     end = next((at for at, word in enumerate(argv) if word.startswith(":::")), len(argv))
     script = " ".join(argv[:end])
     for item in argv[end + 1 :] or (command.stdin or UNKNOWN).split("\n"):
-        run_script(command, script.replace("{}", item) if "{}" in script else f"{script} {item}", [])
+        run_script(command, _filled(script, "{}", item) if "{}" in script else f"{script} {item}", [])
 
 
 @programs("find gfind")
@@ -189,9 +198,11 @@ def _find(command: Command) -> None:
             actions.append(list(takewhile(lambda word: word not in (";", "+"), rest)))
         else:
             tests.append(word)
-    found = [posixpath.join(start, "**", name) for start in starts for name in _names(tests)]
+    names = _names(tests)
+    names = names if len(starts) * len(names) <= MAX_EFFECTS else ["?*"]
+    found = [posixpath.join(start, "**", name) for start in starts for name in names]
     command.out = UNKNOWN if "-printf" in tests or "-ls" in tests else "\n".join(found)
-    if "-delete" in tests:
+    if "-delete" in tests or ("rm" in tests and "{}" in tests):  # The second is a mistyped -exec.
         command.deletes(found, recursive=True, safer="Run it with -print in place of -delete, then name the files.")
     for test, file in pairwise(tests):
         if test in ("-fprint", "-fprint0", "-fprintf", "-fls"):

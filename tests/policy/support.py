@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import yaml
+
+from orchestrator.config.home import shipped
+from orchestrator.config.manifest import Manifest
+from orchestrator.config.profile import Profile
+from orchestrator.config.server import Server
+from orchestrator.gateway.judge import Judge, Rates, SessionState
+from orchestrator.policy.model import Call, Tool
+
+WORKSPACE = Path("/srv/projects/app")
+WRITABLE = {"mounts": [{"path": "${workspace}", "mode": "rw"}]}
+
+
+def profile(parent="dev", **keys):
+    base = Profile(name=parent, **yaml.load((shipped("profiles") / f"{parent}.yaml").read_text(), yaml.BaseLoader))
+    return Profile(name="mine", **keys).inherit(base) if keys else base
+
+
+DEV = profile()
+
+
+def tool(name, takes=(), manifest=WRITABLE, **definition):
+    server = Server("s", Path("/config/s.yaml"), Manifest(**{"source": "uvx://s", **manifest}))
+    if "/" not in name:
+        definition["inputSchema"] = {"properties": takes if isinstance(takes, dict) else {key: {} for key in takes}}
+    return Tool(server, name, definition)
+
+
+def call(name, arguments, manifest=WRITABLE, **definition):
+    return Call(name if "/" in name else "tools/call", tool(name, list(arguments), manifest, **definition), arguments)
+
+
+def judge(what, *profiles, workspace=WORKSPACE, rates=None):
+    return Judge(profiles or [DEV]).judge(what, workspace, SessionState(), rates or Rates())[0]
+
+
+def shell(command, *profiles, **more):
+    return judge(call("run_command", {"command": command}), *profiles, **more)
