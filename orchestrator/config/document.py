@@ -49,6 +49,10 @@ class Document:
             first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
             raise self.error(first["loc"], _explain(first, model)) from None
 
+    def text(self, key: str) -> str:
+        """A top-level value as it was typed."""
+        return str(self._data[key])
+
     def error(self, place: Place, text: str) -> UserError:
         known: Place = ()
         for step in place:
@@ -67,7 +71,9 @@ class Document:
         except yaml.MarkedYAMLError as error:
             raise UserError(f"{self.file}:{_syntax(error)}") from None
         except yaml.reader.ReaderError as error:
-            raise UserError(f"{self.file}: not text at byte {error.position} ({error.reason}); save it as UTF-8") from None
+            raise UserError(
+                f"{self.file}: not text at byte {error.position} ({error.reason}); save it as UTF-8"
+            ) from None
         except RecursionError:
             raise self.error((), f"nested deeper than {MAX_DEPTH} levels") from None
         filled = [document for document in documents if document.value != ""]

@@ -56,6 +56,10 @@ class Home:
         """`--home`, else ORCHESTRATOR_HOME, else the platform's user directory."""
         if chosen := given or os.environ.get("ORCHESTRATOR_HOME"):
             return cls(Path(chosen))
+        return cls.default()
+
+    @classmethod
+    def default(cls) -> "Home":
         import platformdirs
 
         return cls(platformdirs.user_data_path("orchestrator"))

@@ -1,6 +1,5 @@
 """Everything that a home's folders configure, read as one consistent whole."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +11,9 @@ from orchestrator.config.home import Home, shipped
 from orchestrator.config.manifest import Manifest
 from orchestrator.config.network import Network
 from orchestrator.config.profile import Profile
+from orchestrator.config.secrets import NAME
 from orchestrator.config.server import VARIABLE, Server
 
-NAME = re.compile(r"[A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)*")
 MAX_NAME = 48
 RESERVED = "orchestrator"
 """The prefix of the gateway's own tools."""

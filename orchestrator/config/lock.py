@@ -52,7 +52,7 @@ def read(path: Path) -> dict[str, Entry]:
         return {}
     except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UserError(
-            f"{path} cannot be read: {error}. Restore it from version control, or delete it and run `orchestrator lock`."
+            f"{path} cannot be read: {error}. Restore it from git, or delete it and run `orchestrator lock`."
         ) from None
 
 

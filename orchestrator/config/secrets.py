@@ -2,11 +2,15 @@
 
 import fcntl
 import os
+import re
 
 import msgspec
 
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home, write_atomically
+
+NAME = re.compile(r"[A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)*")
+"""Of a secret, and of a server, a profile or a network."""
 
 
 def read(home: Home) -> dict[str, str]:

@@ -64,5 +64,6 @@ class Server:
     def _variables(self) -> Iterator[str]:
         manifest = self.manifest
         paths = (mount.path for mount in manifest.mounts)
-        for text in (*manifest.args, *manifest.env.values(), *manifest.headers.values(), *paths):
+        client = filter(None, (manifest.oauth.client_id, manifest.oauth.client_secret)) if manifest.oauth else ()
+        for text in (*manifest.args, *manifest.env.values(), *manifest.headers.values(), *paths, *client):
             yield from (found[2] for found in VARIABLE.finditer(text) if not found[1])

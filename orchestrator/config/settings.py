@@ -1,4 +1,4 @@
-"""How the daemon runs. Each setting is a flag of `up` and an ORCHESTRATOR_* variable, and is saved for the next start."""
+"""How the daemon runs. Each setting is also an ORCHESTRATOR_* variable, and is saved for the next start."""
 
 import json
 from pathlib import Path

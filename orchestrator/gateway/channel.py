@@ -10,10 +10,10 @@ class Listener(Protocol):
     """The gateway's end. No method raises."""
 
     def received(self, data: bytes, related: Id | None = None) -> None:
-        """One JSON text from the server, unchecked, or an `Oversized`. `related` is the request on whose stream it came."""
+        """One JSON text, unchecked, or an `Oversized`. `related` is the request on whose stream it came."""
 
     def failed(self, request_id: Id, reason: str, *, delivered: bool) -> None:
-        """This request will get no answer; ignored if it had one. `delivered` is whether the server may have acted on it."""
+        """This request will get no answer, unless it had one. `delivered`: the server may have acted on it."""
 
     def input_schema(self, tool: str) -> Json | None:
         """A tool's schema, for the transports that mirror arguments into headers."""

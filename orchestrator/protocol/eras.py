@@ -1,7 +1,7 @@
 """The two eras of MCP, and how a message of one reads in the other.
 
-Legacy revisions open with `initialize` and let a server send requests. The modern one puts the version and capabilities in
-every request's `_meta`, and a server that needs something returns `input_required`.
+Legacy revisions open with `initialize` and let a server send requests. The modern one puts the version and
+capabilities in every request's `_meta`, and a server that needs something returns `input_required`.
 """
 
 from typing import Any

@@ -1,7 +1,7 @@
 """JSON-RPC messages to and from bytes.
 
-Every message is parsed strictly and encoded again, so a peer receives exactly what was judged: there is no second reading of a
-duplicate key or an odd escape. Plain dicts keep unknown fields, and Decimals keep every digit of a number.
+Every message is parsed strictly and encoded again, so a peer receives exactly what was judged: there is no second
+reading of a duplicate key or an odd escape. Plain dicts keep unknown fields, and Decimals keep every digit of a number.
 """
 
 import re
@@ -72,7 +72,7 @@ def decode(data: bytes) -> Any:
 
 
 def decode_output(data: bytes) -> Any:
-    """Like `decode`, but half an emoji becomes U+FFFD: JavaScript servers write one whenever they cut a string there."""
+    """Like `decode`, but half an emoji becomes U+FFFD: JavaScript servers write one when they cut a string there."""
     try:
         return decode(data)
     except RpcError:

@@ -30,6 +30,7 @@ class Process:
     ended: asyncio.Future[Exit]
     """Done when no process of it is left. Its output may still be on the way."""
     kill: Callable[[], Awaitable[None]]
+    pid: int | None = None
 
     def release(self) -> None:
         """Let a program that was started early, and waits for one line, run."""
@@ -138,6 +139,7 @@ class Sandbox:
     ) -> None:
         """`overflow` returns, with a reason, when the sandbox has broken a limit that only the host can measure."""
         loop = asyncio.get_running_loop()
+        self.pid = program.pid
         self._stdio = program.stdio
         self._stdin = program.stdio.stdin
         self._reason: str | None = None

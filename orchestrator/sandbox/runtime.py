@@ -85,6 +85,8 @@ class Box(Protocol):
 
     exited: asyncio.Future[Exit]
     """Done once all output has been delivered and nothing of the sandbox is left."""
+    pid: int | None
+    """A lasting process in the program's cgroup, as the daemon numbers it. None on another kernel."""
 
     def write(self, data: bytes) -> None:
         """Send to the program's stdin. Never blocks or raises."""

@@ -49,6 +49,7 @@ class _Watched:
     def __init__(self, box: Box, ended: Callable[[Exit], Awaitable[None]]) -> None:
         self.write = box.write
         self.backlog = box.backlog
+        self.pid = box.pid
         self.pause_reading = box.pause_reading
         self.resume_reading = box.resume_reading
         self.exited: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()

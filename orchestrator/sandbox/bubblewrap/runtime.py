@@ -176,7 +176,7 @@ class _Attempt:
         async def kill() -> None:
             child.kill()
 
-        self._processes.append(Process(streams, in_own_thread(lambda: _outcome(child.wait, cgroup)), kill))
+        self._processes.append(Process(streams, in_own_thread(lambda: _outcome(child.wait, cgroup)), kill, child.pid))
         return self._processes[-1]
 
     async def clean_up(self) -> None:

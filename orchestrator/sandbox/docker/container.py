@@ -100,6 +100,11 @@ class Container:
 
         return await self._call("examine", look)
 
+    async def pid(self) -> int | None:
+        if not self._engine.shares_kernel:
+            return None
+        return (await self._call("inspect", lambda: self._api.inspect_container(self.name)))["State"]["Pid"] or None
+
     def pids(self) -> list[int]:
         """Blocks."""
         with contextlib.suppress(UserError, ValueError), explained("list a sandbox's processes"):

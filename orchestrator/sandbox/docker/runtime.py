@@ -138,6 +138,7 @@ class _Attempt:
             raise UserError(f"{self._spec.server}: a mounted folder was replaced as the sandbox started; restart it")
         self._containers[-1].release()
         door, program = (task.result() for task in self._tasks)
+        program.pid = await self._containers[-1].pid()
         return Sandbox(door, program, self.clean_up, quota.overflow if quota else None)
 
     async def _door(self, scratch: Path, open_door: OpenDoor) -> Process:
