@@ -38,6 +38,12 @@ def print_json(value: Any) -> None:
     print(_UNSAFE_IN_JSON.sub(lambda found: json.dumps(found[0])[1:-1], _json(value)))
 
 
+def print_json_line(value: Any) -> None:
+    """One of a stream of values, shown as soon as it is known."""
+    print_json(value)
+    sys.stdout.flush()
+
+
 def print_rows(columns: Sequence[str], rows: Rows, form: Literal["table", "json", "csv"]) -> None:
     if form == "json":
         names = _distinct(columns)

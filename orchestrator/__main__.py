@@ -1,0 +1,7 @@
+"""`python -m orchestrator`."""
+
+import sys
+
+from orchestrator.cli.main import main
+
+sys.exit(main())

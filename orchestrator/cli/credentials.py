@@ -1,0 +1,60 @@
+"""`token`, `secret`, `login` and `logout`."""
+
+import contextlib
+import getpass
+import sys
+import webbrowser
+from argparse import Namespace
+from typing import Any
+
+from orchestrator.cli.output import print_json
+from orchestrator.cli.shared import ask_anyway, say
+from orchestrator.config import secrets
+from orchestrator.config import token as tokens
+from orchestrator.config.errors import UserError
+from orchestrator.config.home import Home
+from orchestrator.control import client
+
+MAX_SECRET = 64 << 10
+
+
+def token(home: Home, options: Namespace) -> None:
+    print_json({"token": tokens.get(home)}) if options.json else print(tokens.get(home))
+
+
+def secret(home: Home, options: Namespace) -> None:
+    if options.action == "list":
+        names = sorted(secrets.read(home))
+        print_json([{"name": name} for name in names]) if options.json else print(*names, sep="\n")
+        return
+    if not secrets.NAME.fullmatch(options.name or ""):
+        raise UserError(f"Name the secret in letters and digits, with - _ or . between: secret {options.action} NAME")
+    home.create()
+    secrets.change(home, options.name, _value(options.name) if options.action == "set" else None)
+    with contextlib.suppress(client.NotRunning):
+        client.request(home, "reload")
+    say(f"{options.name} is {'set' if options.action == 'set' else 'removed'}.")
+
+
+def login(home: Home, options: Namespace) -> None:
+    def on_note(note: Any) -> None:
+        webbrowser.open(note["open"]) if isinstance(note, dict) else say(note)
+
+    ask_anyway(home, "login", {"server": options.server}, on_note)
+    say(f"Signed in to {options.server}.")
+
+
+def logout(home: Home, options: Namespace) -> None:
+    had_tokens = ask_anyway(home, "logout", {"server": options.server})
+    say(f"Signed out of {options.server}." if had_tokens else f"You were not signed in to {options.server}.")
+
+
+def _value(name: str) -> str:
+    try:
+        piped = None if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_SECRET + 1).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError("The value is not UTF-8 text. Save it as UTF-8.") from None
+    value = (getpass.getpass(f"Value of {name}: ") if piped is None else piped).rstrip("\r\n")
+    if not value or "\0" in value or len(value) > MAX_SECRET:
+        raise UserError(f"A secret is text of 1 to {MAX_SECRET:,} characters. Type it at the prompt or pipe it in.")
+    return value

@@ -1,0 +1,46 @@
+"""What several commands need."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.config import workspace
+from orchestrator.config.home import Home
+from orchestrator.control import client
+
+
+def chosen_workspace(options: Namespace) -> tuple[Path | None, bool]:
+    """The workspace, and whether the person named it."""
+    if given := options.workspace or os.environ.get("ORCHESTRATOR_WORKSPACE"):
+        return workspace.explicit(given), True
+    return workspace.implicit(Path()), False
+
+
+def say(text: object) -> None:
+    """Progress and advice go to stderr, so that stdout holds only the data."""
+    from orchestrator.cli.output import plain
+
+    print(plain(str(text)), file=sys.stderr, flush=True)
+
+
+def ask_anyway(home: Home, method: str, params: dict[str, Any], on_note: Callable[[Any], None] = say) -> Any:
+    """Ask the daemon, or with none running, do the same in this process."""
+    try:
+        return client.request(home, method, params, on_note)
+    except client.NotRunning:
+        pass
+    import uvloop
+
+    from orchestrator.config import settings
+    from orchestrator.control import api
+    from orchestrator.control.daemon import assemble, claimed
+
+    async def here() -> Any:
+        chosen = settings.for_up(home, {}, workspace.implicit(Path()))
+        async with claimed(home), assemble(home, chosen) as daemon:
+            return await api.call(api.Request(daemon, on_note, []), method, params)
+
+    return uvloop.run(here())
