@@ -94,9 +94,17 @@ def speed(gate):
         "run_command": {"command": "git status && pytest -q tests | tail -20"},
     }
     for name, arguments in calls.items():
-        tool = Tool(gate.server, name, {"inputSchema": {"properties": dict.fromkeys(arguments)}})
-        best = min(timeit.repeat(lambda t=tool, a=arguments: gate.decide(t, a), number=200, repeat=10)) / 200
-        print(f"{name}: {best * 1e6:.1f} microseconds a call")
+        time_call(gate, name, arguments, name)
+    rules = [{"arguments": {"text": f"word{n} "}, "verdict": "deny", "reason": "no"} for n in range(500)]
+    gate.judge = Judge([Profile(name="many", rules=rules).inherit(gate.judge.profiles[0])])
+    time_call(gate, "echo", calls["echo"], "echo under 500 rules")
+    time_call(gate, "echo", {"text": "word " * 200_000}, "echo of 1 MB under 500 rules")
+
+
+def time_call(gate, name, arguments, label):
+    tool = Tool(gate.server, name, {"inputSchema": {"properties": dict.fromkeys(arguments)}})
+    best = min(timeit.repeat(lambda: gate.decide(tool, arguments), number=100, repeat=10)) / 100
+    print(f"{label}: {best * 1e6:.1f} microseconds a call")
 
 
 def main():

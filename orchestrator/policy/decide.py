@@ -86,7 +86,7 @@ def _unavailable(narrowed: Plan, call: Call) -> Decision | None:
 
 def _by_rules(narrowed: Plan, call: Call) -> tuple[Decision, tuple[str, ...]]:
     risk, why, safer = _graded(narrowed, call)
-    rules = list(narrowed.matching(narrowed.rules, call.arguments, risk)) if narrowed.rules else []
+    rules = list(narrowed.verdicts.matching(call.arguments, risk))
     notes = tuple(rule.warn for rule in rules if rule.warn)
     for rule in rules:
         if rule.verdict:
@@ -129,8 +129,9 @@ def _unlisted_hosts(call: Call, risk: Risk) -> Iterator[Decision]:
 
 
 def _rate_limited(narrowed: Plan, risk: Risk, facts: Facts) -> Decision | None:
+    limits = {name: limit for graded in narrowed.limits.values() for name, limit in graded.items()}
     for name, wait in facts.waits.items():
-        for limit in (limits[name] for limits in narrowed.limits.values() if name in limits):
+        if limit := limits.get(name):
             reason = f"the rate limit {name}, {limit.calls} calls in {limit.per:g} s, is used up"
             return Decision(risk, "deny", "rate-limit", reason, f"Wait {math.ceil(wait)} s and try again.")
     return None

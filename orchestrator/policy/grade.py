@@ -85,8 +85,8 @@ def _sense(tool: Signature, hints: dict[str, Any]) -> Sense | None:
         return "read" if _names_a_thing(tool) and (told == "read" or (declared and not told)) else named
     if told in CHANGING and not _describes_a_read(tool):
         return told
-    if tool.verb == "resolve" and told != "read" and not declared and not {"id", "name", "url", "dns"} & {*tool.words}:
-        return "write"  # As with an incident or a review thread.
+    if tool.verb == "resolve" and told != "read" and not declared:  # A name is looked up, but an incident is closed.
+        return "read" if {"id", "name", "url", "dns"} & {*tool.words} else "write"
     if tool.verb == "convert" and _MEASURES.intersection(tool.words):
         return "read"
     if tool.verb == "extract" and not tool.roles & {"path", "place"} and not _ARCHIVES.intersection(tool.words):

@@ -50,30 +50,40 @@ class Plan:
         overrides = {} if tool.is_method else profile.risk
         self.grade = overridden(tool.grade, tool.qualified, overrides, f"the profile {profile.name}")
         rules = [rule for rule in profile.named_rules() if selects(rule)]
-        self.rewrites = [rule for rule in rules if rule.rewrite]
-        self.rules = [rule for rule in rules if not rule.rewrite]
+        self.rewrites = Matcher([rule for rule in rules if rule.rewrite])
+        self.verdicts = Matcher([rule for rule in rules if not rule.rewrite])
         self.limits: dict[Risk, dict[str, RateLimit]] = {"L1": {}, "L2": {}, "L3": {}}
         for name, limit in profile.rate_limits.items():
             for risk in (limit.risk or self.limits) if selects(limit) else ():
                 self.limits[risk][f"{profile.name}:{name}"] = limit
-        self.is_constant = not self.grade.by_command and not any(rule.arguments for rule in self.rules)
+        self.is_constant = not self.grade.by_command and not any(rule.arguments for rule in self.verdicts.rules)
         self.usual: Decision | None = None
         """The decision that every call with no effects gets, if the plan is constant."""
-        self._searches: dict[str, tuple[str, ...]] = {}
-        for name in {name for rule in rules for name in rule.arguments}:
-            self._searches[name] = tuple({rule.arguments[name]: None for rule in rules if name in rule.arguments})
 
-    def matching(self, rules: Sequence[Rule], arguments: dict[str, Any], risk: Risk | None) -> Iterator[Rule]:
+
+class Matcher:
+    """Rules in order, indexed by their patterns, so that those that do not match cost nothing."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self.rules = rules
+        self._unconditional = [at for at, rule in enumerate(rules) if not rule.arguments]
+        self._users: dict[str, dict[str, list[int]]] = {}
+        for at, rule in enumerate(rules):
+            for name, pattern in rule.arguments.items():
+                self._users.setdefault(name, {}).setdefault(pattern, []).append(at)
+        self._patterns = {name: tuple(users) for name, users in self._users.items()}
+
+    def matching(self, arguments: dict[str, Any], risk: Risk | None) -> Iterator[Rule]:
         """Of a list, an `allow` needs every item to match, and any other rule one."""
-        found = {name: _search(patterns, _texts(arguments, name)) for name, patterns in self._searches.items()}
-        for rule in rules:
-            if rule.risk is None or risk in rule.risk:
-                every = rule.verdict == "allow"
-                for name, pattern in rule.arguments.items():
-                    if pattern not in found[name][every]:
-                        break
-                else:
-                    yield rule
+        found = {name: _search(patterns, _texts(arguments, name)) for name, patterns in self._patterns.items()}
+        candidates = {at for name, (hits, _) in found.items() for hit in hits for at in self._users[name][hit]}
+        for at in sorted(candidates.union(self._unconditional)):
+            rule = self.rules[at]
+            every = rule.verdict == "allow"
+            if (rule.risk is None or risk in rule.risk) and all(
+                pattern in found[name][every] for name, pattern in rule.arguments.items()
+            ):
+                yield rule
 
 
 def plan(call: Call, profile: Profile) -> Plan:
@@ -91,8 +101,8 @@ def rewritten(call: Call, profiles: Sequence[Profile]) -> tuple[Call, tuple[str,
     notes: tuple[str, ...] = ()
     done: list[Any] = []
     for profile in profiles:
-        narrowed = plan(call, profile)
-        for rule in narrowed.matching(narrowed.rewrites, call.arguments, None) if narrowed.rewrites else ():
+        rewrites = plan(call, profile).rewrites
+        for rule in rewrites.matching(call.arguments, None) if rewrites.rules else ():
             if rule.rewrite in done:  # Two profiles with one parent.
                 break
             if changes := dict(_changes(rule, call.arguments)):
@@ -147,5 +157,6 @@ def _compiled(patterns: tuple[str, ...]) -> Any:
 def _search(patterns: tuple[str, ...], texts: set[bytes]) -> tuple[set[str], set[str]]:
     """The patterns found in any of the texts, and those found in all. One pass over each text finds them all."""
     compiled = _compiled(patterns)
-    hits = [{patterns[index] for index in compiled.Match(text) or ()} for text in texts] or [set()]
+    distinct = {tuple(compiled.Match(text) or ()) for text in texts}
+    hits = [{patterns[index] for index in indexes} for indexes in distinct] or [set()]
     return set.union(*hits), set.intersection(*hits)

@@ -18,6 +18,8 @@ ONLINE = {"network": {"allow": ["api.example.com"]}}
         ("git_log", {"description": "Shows the commit logs"}, "L1"),
         ("blob", {"annotations": READ_ONLY}, "L1"),
         ("blob", {}, "L2"),
+        ("resolve-library-id", {}, "L1"),
+        ("resolve_incident", {}, "L2"),
         ("get_or_create_user", {"annotations": READ_ONLY}, "L2"),
         ("find_and_frobnicate", {}, "L2"),
         ("list_update", {}, "L2"),

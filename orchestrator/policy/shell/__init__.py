@@ -27,7 +27,8 @@ def shell_effects(
     command: str | list[Any], arguments: str | list[Any] = "", cwd: str = "", stdin: str | None = None
 ) -> list[Effect]:
     """The effects of a command line or an argv, with any further arguments that the tool takes apart from it."""
-    shell = Interpreter(_PROGRAMS, tooling.other, cwd)
+    shell = Interpreter(_PROGRAMS, tooling.other, _encodable(cwd))
+    stdin = stdin and _encodable(stdin)
     rest = arguments if isinstance(arguments, str) else shlex.join(map(str, arguments))
     try:
         for line in [command] if isinstance(command, str) else sorted(_readings(list(map(str, command)))):
@@ -35,6 +36,10 @@ def shell_effects(
     except TooComplex as error:
         shell.effects.append(unknown(str(error), _SIMPLER))
     return shell.effects
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _readings(argv: list[str]) -> set[str]:
@@ -48,7 +53,7 @@ def code_effects(source: str) -> list[Effect]:
     """The effects that show in a program's text, such as Python given to a tool that runs it."""
     shell = Interpreter(_PROGRAMS, tooling.other, "")
     try:
-        code.scan(Command(shell, "the code", [], None), source)
+        code.scan(Command(shell, "the code", [], None), _encodable(source))
     except TooComplex as error:
         shell.effects.append(unknown(str(error), _SIMPLER))
     return shell.effects

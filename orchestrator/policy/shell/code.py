@@ -46,7 +46,6 @@ def _strings(text: str) -> list[str]:
 
 def scan(command: Command, source: str) -> None:
     command.runs()
-    source = source.encode(errors="replace").decode()
     if DOWNLOAD in source:
         return wrappers.run_script(command, source, [])
     for found in _DELETES.finditer(source):

@@ -6,29 +6,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from orchestrator.policy.effects import Effect, unknown
-from orchestrator.policy.shell import words
+from orchestrator.policy.shell import grammar, words
 from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Handler, TooComplex, is_known
 
-MAX_BYTES = 256 << 10
-"""Of all the text parsed for one call. A model writes less than this in a whole turn."""
+MAX_BYTES = 128 << 10
+"""Of all the text parsed for one call. Linux passes no longer argument to `sh -c`."""
 MAX_EXPANDED = 4 << 20
 """Characters in all the words and outputs, which variables and braces multiply."""
 MAX_STEPS = 10_000
 """Statements and words, counting loops and nested scripts. Other calls wait while they are judged."""
 MAX_DEPTH = 60
 """Of syntax and of wrappers together. Real commands stay under twenty."""
-MAX_PIPES = 2000
-"""The grammar takes quadratic time to recover from an error at the end of a long pipeline."""
-MAX_HEREDOC_WORK = 20_000_000
-"""It also rereads a here-document's line at each `$`. This many characters take about 50 ms."""
 MAX_UNROLLED = 16
 """A loop over more words than this is judged once, with its variable unknown."""
 
-_LANGUAGE = Language(tree_sitter_bash.language())
 _SYSTEM_FOLDERS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
@@ -40,10 +34,6 @@ _HOLD_COMMANDS = ("*PAGER", "*EDITOR", "VISUAL", "GIT_SSH_COMMAND", "GIT_EXTERNA
 
 def _text(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
-
-
-def _parse(text: str) -> Node:
-    return Parser(_LANGUAGE).parse(text.encode(errors="replace") + b"\n\n").root_node
 
 
 class Interpreter:
@@ -62,13 +52,9 @@ class Interpreter:
         self._parsed += len(text)
         if self._parsed > MAX_BYTES:
             raise TooComplex("the command is too long to check")
-        if text.count("|") > MAX_PIPES:
-            raise TooComplex(f"the command has over {MAX_PIPES} pipes")
-        if "<<" in text and sum(len(line) * line.count("$") for line in text.split("\n")) > MAX_HEREDOC_WORK:
-            raise TooComplex("a here-document has too long a line")
         text = text.replace(UNKNOWN, "${_unknown}").replace(DOWNLOAD, "${_download}")
-        root = _parse(text)
-        if root.has_error and (root := _parse(words.respelled(text))).has_error:
+        root = grammar.parse(text)
+        if root.has_error:
             self.effects.append(unknown("the command cannot be parsed", "Check its quotes, or write it more simply."))
         if parameters is None:
             return self._statement(root, stdin)
@@ -292,8 +278,8 @@ class Interpreter:
         for node in nodes:
             node = node.named_children[0] if node.type == "command_name" and node.named_children else node
             value, parts = self._value(node), node.children if node.type == "concatenation" else [node]
-            if found and node.start_byte == end + 2 and node.start_point.column == 0:
-                value = found.pop() + value  # A backslash and a newline may fall within a word.
+            if found and (node.start_byte == end or (node.start_byte == end + 2 and node.start_point.column == 0)):
+                value = found.pop() + value  # The grammar ends a word at a continued line, and at some backticks.
             end = node.end_byte
             if any(part.type in _QUOTES for part in parts) and not any(_text(part) == "{" for part in parts):
                 found.append(value)
@@ -336,6 +322,8 @@ class Interpreter:
 
     def _variable(self, node: Node, text: str) -> str:
         self._each(node, None)
+        if text.startswith("$ "):  # A pasted prompt, which the grammar takes for a variable.
+            return text
         name = text.strip().removeprefix("$").removeprefix("{").removesuffix("}")
         name = name.partition(":?")[0]
         value = {"PWD": ".", "IFS": " "}.get(name) or self.variables.get(name, UNKNOWN)

@@ -12,6 +12,7 @@ programs = Programs()
 _PREFIXES = {
     **dict.fromkeys(("builtin", "nohup", "setsid", "busybox", "toybox", "unbuffer", "caffeinate", "coproc"), ("", 0)),
     "command": ("", 0),
+    "$": ("", 0),
     "exec": ("-a", 0),
     "time": ("-f -o --format --output", 0),
     "nice": ("-n --adjustment", 0),
