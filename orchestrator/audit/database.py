@@ -13,6 +13,7 @@ import duckdb
 
 from orchestrator.audit import segments, tables
 from orchestrator.audit.segments import Position
+from orchestrator.audit.table import staging
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 
@@ -98,7 +99,7 @@ def load(connection: Connection, chunk: bytes) -> None:
         if any(by_kind[kind] for kind in table.kinds):
             for kind in table.kinds:
                 text = b"\n".join(by_kind[kind]).decode(errors="replace")
-                unread += len(by_kind[kind]) - connection.execute(tables.staging(kind), [text]).fetchall()[0][0]
+                unread += len(by_kind[kind]) - connection.execute(staging(kind), [text]).fetchall()[0][0]
             connection.execute(";".join(table.load()))
     if unread:
         detail = f"{unread} lines of the journal are damaged and were left out"

@@ -24,6 +24,7 @@ import msgspec
 from orchestrator.audit import database, query, segments, tables
 from orchestrator.audit.database import Connection
 from orchestrator.audit.segments import Position
+from orchestrator.audit.table import staged
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 
@@ -101,7 +102,7 @@ def _prepare(connection: Connection, home: Home, scratch: Path) -> None:
         if reached >= target:
             break
     connection.execute(
-        "".join(f"DROP TABLE IF EXISTS {tables.staged(kind)};" for table in tables.TABLES for kind in table.kinds)
+        "".join(f"DROP TABLE IF EXISTS {staged(kind)};" for table in tables.TABLES for kind in table.kinds)
         + "SET enable_external_access = false; SET lock_configuration = true"
     )
 

@@ -48,8 +48,10 @@ class CallStarted(Record, tag="call"):
     verdict: str
     rule: str
     reason: str
+    sent_arguments: msgspec.Raw = msgspec.Raw(b"null")
+    """JSON: what the server was sent instead, where policy rewrote the arguments."""
 
-    CONTENT = ("arguments", "facts")
+    CONTENT = ("arguments", "facts", "sent_arguments")
 
 
 class CallEnded(Record, tag="outcome"):
@@ -109,7 +111,3 @@ class Event(Record, tag="event"):
     kind: str
     server: str | None
     detail: str
-
-
-TYPES: dict[str, type[Record]] = {str(kind.__struct_config__.tag): kind for kind in Record.__subclasses__()}
-"""Every kind of record, by the `type` that it has in the journal."""

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from orchestrator.audit.records import TYPES, Record
+from orchestrator.audit.records import Record
+from orchestrator.audit.tables import TYPES
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 

@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from orchestrator.config.approval import Approval
 from orchestrator.config.manifest import Risk
 from orchestrator.config.rules import RateLimit, Rule, ToolPattern
 from orchestrator.config.rules import Verdict as Verdict
+from orchestrator.config.sql import Sql
 from orchestrator.config.values import Model, OneOrMore, Seconds, Size
 
 
@@ -15,6 +17,10 @@ def _folder(path: str) -> str:
     if not path or start not in ("", "~", "${workspace}") or "${" in path.removeprefix(start):
         raise ValueError(f"{path!r} is not a folder; start it with /, ~/ or ${{workspace}}")
     return path
+
+
+def _over(parent: Model, child: Model) -> Model:
+    return parent.model_copy(update={key: getattr(child, key) for key in child.model_fields_set})
 
 
 class Profile(Model):
@@ -55,6 +61,8 @@ class Profile(Model):
     """By name. One with the name of a parent's replaces it."""
     writable: Annotated[tuple[Annotated[str, AfterValidator(_folder)], ...], OneOrMore] | None = None
     """Calls may write only in these folders. The default is wherever a server has a writable mount."""
+    approval: Approval = Approval()
+    sql: Sql = Sql()
 
     def named_rules(self) -> tuple[Rule, ...]:
         return tuple(
@@ -67,6 +75,8 @@ class Profile(Model):
         own = {key: getattr(self, key) for key in self.model_fields_set}
         merged = {
             "rules": self.named_rules() + parent.named_rules(),
+            "approval": _over(parent.approval, self.approval),
+            "sql": _over(parent.sql, self.sql),
             "defaults": parent.defaults | self.defaults,
             "rate_limits": parent.rate_limits | self.rate_limits,
             "risk": self.risk | {tool: risk for tool, risk in parent.risk.items() if tool not in self.risk},

@@ -13,6 +13,7 @@ from orchestrator.config.server import Server
 from orchestrator.egress.gate import Egress
 from orchestrator.gateway.channel import Channel
 from orchestrator.gateway.host import Host
+from orchestrator.gateway.outbox import Outbox
 from orchestrator.gateway.serverlog import Stderr
 from orchestrator.gateway.tasks import spawn
 from orchestrator.gateway.upstream import Upstream
@@ -48,6 +49,7 @@ class Link:
         self.stale: str | None = None
         self._box: Box | None = None
         self._lines = Lines()
+        self._outbox = Outbox(self._write)
         self._speaks_stdio = upstream.server.manifest.http is None
         self._second = 0
 
@@ -81,8 +83,11 @@ class Link:
         return self.stale is None
 
     def send(self, message: Json, data: bytes) -> None:
+        self._outbox.put(data, len(self.egress.in_flight) > 1)
+
+    def _write(self, data: bytes) -> None:
         assert self._box is not None
-        self._box.write(data + b"\n")
+        self._box.write(data)
         if self._box.backlog() > MAX_BACKLOG:
             spawn(self._box.stop("it stopped reading its input", grace=0))
 

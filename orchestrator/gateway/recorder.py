@@ -21,7 +21,7 @@ PREVIEW = 1000
 """Characters of a result that the log keeps."""
 BYTES_PER_TOKEN = 4
 _NO_FACTS = Facts()
-_EMPTY = msgspec.Raw(b"{}")
+_EMPTY, _NULL = msgspec.Raw(b"{}"), msgspec.Raw(b"null")
 
 log = logging.getLogger("orchestrator")
 
@@ -107,6 +107,7 @@ class Recorder:
                 verdict=decision.verdict,
                 rule=decision.rule,
                 reason=redactor.log_text(decision.reason, PREVIEW),
+                sent_arguments=_NULL if decision.arguments is None else self._json(decision.arguments),
             )
         )
         return call_id

@@ -8,6 +8,7 @@ import os
 from typing import cast
 
 from orchestrator.gateway.endpoint import Gateway
+from orchestrator.gateway.outbox import Outbox
 from orchestrator.gateway.session import Session
 from orchestrator.protocol.framing import Lines
 from orchestrator.protocol.messages import MAX_MESSAGE
@@ -31,6 +32,7 @@ class StdioClient:
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """The client has said all it will and has had every answer, or has gone."""
         self._lines = Lines()
+        self._outbox = Outbox(self._write)
         self._ended = self._closed = False
 
     async def open(self, stdin: int, stdout: int) -> None:
@@ -44,17 +46,14 @@ class StdioClient:
 
     def close(self) -> None:
         self._gateway.disconnect(self.connection)
+        self._outbox.flush()
         self._closed = True
         for name in ("_input", "_output"):
             if transport := getattr(self, name, None):
                 transport.abort() if name == "_output" and transport.get_write_buffer_size() else transport.close()
 
     def send(self, data: bytes) -> None:
-        if self._closed or self._output.is_closing():
-            return
-        self._output.write(data + b"\n")
-        if self._output.get_write_buffer_size() > MAX_UNREAD:
-            self.gone()
+        self._outbox.put(data, bool(self.connection.callers))
 
     def finish(self, data: bytes | None, code: int = 0) -> None:
         if data is not None:
@@ -85,6 +84,12 @@ class StdioClient:
         if not self.done.done():
             self.done.set_result(None)
 
+    def _write(self, data: bytes) -> None:
+        if not (self._closed or self._output.is_closing()):
+            self._output.write(data)
+            if self._output.get_write_buffer_size() > MAX_UNREAD:
+                self.gone()
+
     def _receive(self, line: bytes) -> None:
         if line[:1] != b"{":
             line = line.removeprefix(codecs.BOM_UTF8) if type(line) is bytes else line
@@ -94,6 +99,7 @@ class StdioClient:
 
     def _close_when_answered(self) -> None:
         if not self.connection.callers:
+            self._outbox.flush()
             self._output.close()
 
 

@@ -1,80 +1,38 @@
-"""What the control socket can be asked. Whoever can open it is the person, and is trusted."""
+"""The daemon and its servers."""
 
 import asyncio
-import contextlib
-import os
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from orchestrator.config.errors import UserError
 from orchestrator.control import report
-from orchestrator.control.daemon import Daemon
+from orchestrator.control.api.request import Request, method
 from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.session import Session
-from orchestrator.gateway.stdio import StdioClient
-from orchestrator.gateway.stream import Stream
-from orchestrator.protocol import eras, messages
-from orchestrator.protocol.messages import Json, RpcError
+from orchestrator.protocol.messages import Json
 
 
-@dataclass(frozen=True)
-class Request:
-    daemon: Daemon
-    note: Callable[[Any], None]
-    descriptors: list[int]
-
-    @property
-    def fleet(self) -> Fleet:
-        return self.daemon.gateway.fleet
-
-    @contextlib.contextmanager
-    def showing_progress(self) -> Iterator[None]:
-        self.fleet.on_progress.add(self.note)
-        try:
-            yield
-        finally:
-            self.fleet.on_progress.discard(self.note)
-
-
-_METHODS: dict[str, Callable[..., Awaitable[Any]]] = {}
-
-
-def _method(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    _METHODS[function.__name__] = function
-    return function
-
-
-async def call(request: Request, method: str, params: Json) -> Any:
-    if method not in _METHODS:
-        raise UserError("The running daemon is of another version. Restart it: orchestrator down; orchestrator up -d")
-    return await _METHODS[method](request, **params)
-
-
-@_method
+@method
 async def status(request: Request) -> Json:
     return await report.status(request.daemon)
 
 
-@_method
+@method
 async def down(request: Request) -> None:
     request.daemon.stopping.set()
 
 
-@_method
+@method
 async def reload(request: Request) -> None:
     await asyncio.shield(request.fleet.reload())
 
 
-@_method
+@method
 async def flush(request: Request) -> None:
     """Journal the byte counts and summaries that are still being added up."""
     for instance in request.fleet.pool.all_instances():
         instance.link.egress.flush()
 
 
-@_method
+@method
 async def ready(request: Request, again: bool = False) -> Json:
     """The status, once every server is callable or has failed. `again` gives those that are not running another try."""
     fleet = request.fleet
@@ -89,7 +47,7 @@ async def ready(request: Request, again: bool = False) -> Json:
     return await report.status(request.daemon)
 
 
-@_method
+@method
 async def restart(request: Request, servers: list[str]) -> Json:
     fleet = request.fleet
     await asyncio.shield(fleet.reload())
@@ -97,7 +55,7 @@ async def restart(request: Request, servers: list[str]) -> Json:
     return await ready(request)  # type: ignore[no-any-return]
 
 
-@_method
+@method
 async def lock(request: Request, servers: list[str], afresh: bool) -> list[Json]:
     fleet = request.fleet
     await asyncio.shield(fleet.reload())
@@ -127,14 +85,14 @@ async def lock(request: Request, servers: list[str], afresh: bool) -> list[Json]
     return rows
 
 
-@_method
+@method
 async def changes(request: Request, servers: list[str]) -> list[Json]:
     fields = ("server", "tool", "kind", "flags", "diff", "digest")
     waiting = [change for name in _chosen(request.fleet, servers) for change in request.fleet.pins.changes(name)]
     return [{field: getattr(change, field) for field in fields} for change in waiting]
 
 
-@_method
+@method
 async def accept(request: Request, server: str, digests: list[str]) -> list[str]:
     accepted = request.fleet.pins.accept(server, set(digests))
     for change in accepted:
@@ -143,12 +101,12 @@ async def accept(request: Request, server: str, digests: list[str]) -> list[str]
     return [change.tool for change in accepted]
 
 
-@_method
+@method
 async def tools(request: Request, profile: str | None) -> str:
     return report.tools(request.fleet.catalog(Session(None, profile=profile)))
 
 
-@_method
+@method
 async def wire(request: Request, servers: list[str], last: int, follow: bool) -> None:
     seen = dict.fromkeys(_chosen(request.fleet, servers), 0)
     most: int | None = last
@@ -166,7 +124,7 @@ async def wire(request: Request, servers: list[str], last: int, follow: bool) ->
         await asyncio.sleep(0.1)
 
 
-@_method
+@method
 async def login(request: Request, server: str) -> None:
     from orchestrator.egress.gate import Egress
     from orchestrator.gateway.remote import opening
@@ -185,59 +143,13 @@ async def login(request: Request, server: str) -> None:
     await ready(request)
 
 
-@_method
+@method
 async def logout(request: Request, server: str) -> bool:
     from orchestrator.gateway.remote import opening
 
     had_tokens = opening.logout(request.fleet.config.server(server), request.daemon.home)
     await request.fleet.pool.stop(lambda key: key.server == server, "the user logged out")
     return had_tokens
-
-
-@_method
-async def call_tool(request: Request, name: str, arguments: str, workspace: str | None, profile: str | None) -> str:
-    """The response, as JSON text so that numbers keep their digits."""
-    try:
-        parsed = messages.decode(arguments.encode(errors="surrogateescape"))
-    except RpcError as error:
-        raise UserError(f"The arguments are {error}. Write one JSON object, in single quotes.") from None
-    if type(parsed) is not dict:
-        raise UserError("""The arguments should be one JSON object, such as '{"path": "README.md"}'.""")
-    gateway, reply = request.daemon.gateway, Stream()
-    session = await _session(request, Session(Path(workspace) if workspace else None, profile=profile))
-    connection = gateway.connect(session, lambda _: None, workspace_is_given=True)
-    connection.restore({"version": eras.LEGACY[-1], "client": "cli", "log_level": None})
-    try:
-        gateway.handle(connection, messages.request(1, "tools/call", {"name": name, "arguments": parsed}), reply)
-        while not reply.finished:
-            await reply.wait()
-    finally:
-        gateway.disconnect(connection)
-    return (reply.answer or b"{}").decode()
-
-
-@_method
-async def attach(
-    request: Request, session: str, workspace: str | None, given: bool, profile: str | None, search: bool, saved: Json
-) -> None:
-    """Serve the MCP client on the two descriptors until it has finished. Notes hold what a later daemon would need."""
-    own = Session(Path(workspace) if workspace else None, session_id=session, profile=profile, search=search)
-    client = StdioClient(request.daemon.gateway, await _session(request, own), workspace_is_given=given)
-    client.connection.restore(saved)
-    client.connection.on_change = lambda: request.note(client.connection.saved())
-    try:
-        await client.open(*map(os.dup, request.descriptors))
-        await client.done
-    finally:
-        client.close()
-
-
-async def _session(request: Request, session: Session) -> Session:
-    """Refuses a profile that does not exist, before the client is served."""
-    if session.profile and session.profile not in request.fleet.config.profiles:
-        await asyncio.shield(request.fleet.reload())
-        request.fleet.config.profile(session.profile)
-    return session
 
 
 def _chosen(fleet: Fleet, servers: list[str]) -> list[str]:

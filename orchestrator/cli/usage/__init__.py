@@ -1,0 +1,5 @@
+"""What each command takes. Every run imports all of this, so it imports nothing else."""
+
+from orchestrator.cli.usage import approvals, core, history, memory, policy
+
+COMMANDS = core.COMMANDS | approvals.COMMANDS | history.COMMANDS | policy.COMMANDS | memory.COMMANDS

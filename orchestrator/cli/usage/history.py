@@ -1,0 +1,5 @@
+"""Undoing calls."""
+
+from orchestrator.cli.usage.arguments import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,5 @@
+"""Memories."""
+
+from orchestrator.cli.usage.arguments import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,5 @@
+"""Trying a policy out."""
+
+from orchestrator.cli.usage.arguments import Commands
+
+COMMANDS: Commands = {}

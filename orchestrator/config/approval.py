@@ -1,0 +1,7 @@
+"""A profile's `approval` key."""
+
+from orchestrator.config.values import Model
+
+
+class Approval(Model):
+    """How the person is asked."""

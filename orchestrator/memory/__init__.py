@@ -1,0 +1,1 @@
+"""What the log has taught: extraction, matching, recall and forgetting."""
