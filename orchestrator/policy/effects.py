@@ -29,12 +29,15 @@ Kind = Literal[
 ]
 WRITES: frozenset[Kind] = frozenset({"create", "edit", "overwrite", "move", "delete", "git-commit", "git-discard"})
 
+Action = Literal["", "read", "insert", "update", "delete", "drop", "create", "alter", "other"]
+"""What SQL does to a table. TRUNCATE is a `delete`, and dropping a column is an `alter`."""
+
 MAX_EFFECTS = 2000
 """Each path is resolved on disk while other calls wait. Real calls name tens of files; one with more than this asks."""
 
 
 class Effect(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The target is `path`, or what `glob` matches under it, or `host`.
+    """The target is `path`, or what `glob` matches under it, or `host`, or `table`.
 
     A glob with no path is under a folder that is only known when the command runs.
     """
@@ -59,10 +62,16 @@ class Effect(msgspec.Struct, frozen=True, omit_defaults=True):
     catastrophic: bool = False
     safer: str = ""
     """Another way to much the same end."""
+    table: str = ""
+    """In lower case and without quotes, with its schema if the SQL gives one: `users` or `public.users`."""
+    action: Action = ""
+    """Set on every `sql` effect, and on no other."""
 
     @property
     def target(self) -> str:
-        return self.host or "/".join(filter(None, (self.path.removesuffix("/") if self.glob else self.path, self.glob)))
+        if self.host or self.table:
+            return self.host or self.table
+        return "/".join(filter(None, (self.path.removesuffix("/") if self.glob else self.path, self.glob)))
 
 
 def unknown(why: str, safer: str = "") -> Effect:
