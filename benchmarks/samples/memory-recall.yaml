@@ -1,0 +1,95 @@
+# Memories, each with two queries that should find it, and queries that should find nothing.
+# Model-labelled, and fixed before any tuning. All memories are in the store at once.
+# Queries of entries at even positions (from 0) are for tuning; the others are held out.
+memories:
+- [Never delete config.yaml; it holds settings that exist nowhere else, can I remove the config file, 配置文件可以删除吗]
+- [Use pnpm instead of npm in this repository, which package manager should I use, install dependencies with npm]
+- [The full test suite takes 40 minutes; run pytest -k smoke first, tests are too slow, 怎么快速跑测试]
+- [Do not push to main; open a pull request from a feature branch, how do I get my commits merged, 可以直接推送到 main 分支吗]
+- [数据库迁移之前必须先备份, run a database migration, 迁移前要做什么]
+- [提交信息用英文，首行不超过五十个字符, commit message style, 提交信息怎么写]
+- [The staging database is on port 5433 and is read-only, connect to staging postgres, 预发布数据库的端口]
+- [Files under src/generated come from protoc; edit the .proto files instead, change the generated protobuf code, 生成的代码能改吗]
+- [Format Python with ruff format and not black, which code formatter, how to format python files]
+- [Timestamps are stored in UTC and converted only for display, time zone handling, 时间用什么时区保存]
+- [Money amounts are integer cents; never use floats for prices, how to represent currency, 金额用浮点数可以吗]
+- [前端组件统一使用 TypeScript，不要写 JavaScript, what language for frontend components, 新组件用什么语言写]
+- [Deployments are frozen on Fridays after noon, can I release on Friday evening, 周五能上线吗]
+- [The payment provider's sandbox allows 10 requests a second, payment API rate limit, getting 429 from the payments sandbox]
+- [Do not log email addresses or phone numbers, personal data in logs, 日志里能打印手机号吗]
+- [Docker builds fail on Apple silicon without --platform linux/amd64, docker build error on my M2 Mac, build the image for amd64]
+- [用户表 users 不允许物理删除，只能软删除, delete a row from the users table, 怎么删除用户]
+- [Every user-facing change needs a line in CHANGELOG.md, do I need to update the release notes, changelog entry]
+- [The checkout end-to-end test is flaky; retry it once before investigating, e2e test fails intermittently, 结账测试偶尔失败]
+- [Node 20 is required; newer versions break the native sqlite module, which node version, sqlite native module fails to compile]
+- [API keys live in the vault and never in the repository, where do secrets go, 密钥放在哪里]
+- [接口返回的错误信息要同时提供中文和英文, should API error messages be translated, 错误提示的语言]
+- [Redis keys must have a TTL or the cache runs out of memory, cache expiry, 缓存需要设置过期时间吗]
+- [Use the httpx client with a timeout; requests is banned, which HTTP library, make a web request from python]
+- [Images are converted to WebP and kept under 200 kB, add a picture to the site, 图片大小限制]
+- [Pull requests need two approvals and a green CI, how many reviewers are required, 合并请求需要几个人批准]
+- [不要在生产环境执行 DROP TABLE, drop a table in production, 线上能删表吗]
+- [Indent YAML with two spaces and never tabs, yaml indentation, tabs or spaces]
+- [The search index is rebuilt with make reindex after a schema change, search results are stale, rebuild the index]
+- [Feature flags are defined in flags.toml and default to off, add a feature toggle, 功能开关在哪里定义]
+- [Emails in development go to the local mail catcher on port 8025, where do test emails end up, 开发环境怎么查看邮件]
+- [日志文件保留三十天，之后自动清理, log retention period, 日志保存多久]
+- [Terraform state is shared; run terraform plan and show it before any apply, change the cloud infrastructure with terraform, is it safe to apply]
+- [The legacy billing module has no tests; do not refactor it, clean up the old billing code, 能重构计费模块吗]
+- [Use cursor pagination for list endpoints, how to page through API results, 列表接口怎么分页]
+- [Passwords are hashed with argon2id, password storage algorithm, 密码怎么加密]
+- [单元测试不能访问外部网络，要用 mock, can unit tests call the internet, 测试里怎么处理网络请求]
+- [Buttons and inputs need an accessible label for screen readers, accessibility requirements, aria label on a button]
+- [CSV exports must start with a BOM so that Excel reads Chinese text, garbled characters in Excel, 导出的 CSV 乱码]
+- [Squash commits when merging and keep history linear, merge strategy, should I squash]
+- [Background jobs must be idempotent because the queue delivers twice, a worker task ran twice, 队列消息重复消费]
+- [版本号遵循语义化版本，发布时打 tag, how are releases versioned, 发布新版本的流程]
+- [Do not add GPL dependencies, which licences are allowed for libraries, 能引入 GPL 的库吗]
+- [ModuleNotFoundError in tests is fixed by running python -m pytest from the root, import error when running pytest, 测试找不到模块]
+- [The orders query is slow without the index on customer_id, speed up the orders lookup, 订单查询很慢]
+- [Documentation is built with mkdocs and previewed with mkdocs serve, preview the docs locally, 文档怎么构建]
+- [上传文件不能超过 20MB, maximum upload size, 上传大文件失败]
+- [Sessions expire after 30 minutes of inactivity, why do users get logged out, 会话超时时间]
+- [Kubernetes pods need memory limits or the cluster rejects them, pod rejected by the cluster, k8s resource limits]
+- ["Ask before sending any message to the #general Slack channel", post an announcement on Slack, 可以在 Slack 发消息吗]
+unrelated:
+- best recipe for sourdough bread
+- 明天北京的天气怎么样
+- who won the world cup in 2018
+- how to train a puppy to sit
+- 推荐几本科幻小说
+- symptoms of the flu
+- implement quicksort in haskell
+- 量子力学的基本原理
+- cheap flights to Lisbon
+- OpenGL shader for water reflections
+- 如何学习弹吉他
+- the history of the Roman empire
+- bluetooth pairing on android
+- tune the learning rate of a neural network
+- 红烧肉的做法
+- rust borrow checker lifetimes
+- solve a quadratic equation
+- 游戏角色的碰撞检测
+- what is the capital of Australia
+- solder a resistor to a circuit board
+- write a haiku about autumn
+- 怎么给汽车换轮胎
+- LaTeX bibliography with natbib
+- audio echo cancellation
+- how much water should I drink
+- 股票和基金有什么区别
+- regular expression for roman numerals
+- draw a bar chart with a legend
+- 孩子不爱吃蔬菜怎么办
+- compile the linux kernel for a raspberry pi
+- asdf qwerty zxcv
+- thank you very much
+- 地图上两点之间的距离
+- face detection with a webcam
+- rules of chess castling
+- 手机电池不耐用
+- vim keybinding to split a window
+- garbage collector pauses in the JVM
+- 今天中午吃什么
+- plan a birthday party
