@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import socket
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from orchestrator.audit.records import Record
 from orchestrator.config.errors import UserError
@@ -29,6 +30,17 @@ _PROXY = (LOOPBACK[0], frames.PROXY[1])
 _log = logging.getLogger(__name__)
 
 
+class Asker(Protocol):
+    """The person, for a sandbox whose profile lets them add to its allow list."""
+
+    on_change: Callable[[], None]
+
+    def granted(self) -> Sequence[Destination]: ...
+
+    def ask(self, host: str, port: int | None, call_id: str | None) -> str:
+        """Raise a request without waiting for its answer. Returns a sentence for the refusal, or none."""
+
+
 class Egress:
     def __init__(
         self,
@@ -47,6 +59,9 @@ class Egress:
         self._server = server
         self._ledger = Ledger(server, sandbox, record, self._call)
         self._outbound = Outbound(allow, self._ledger, resolver, dialler)
+        self._outbound.escalate = self._escalate
+        self._listed = tuple(allow)
+        self._asker: Asker | None = None
         self._tunnel: Tunnel | None = None
         self._ports = Ports(self._send)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -77,8 +92,26 @@ class Egress:
 
     def set_allow(self, allow: Sequence[Destination]) -> None:
         """Opens and closes ports, and cuts the connections that are no longer allowed."""
-        self._outbound.set_allow(allow)
+        self._listed = tuple(allow)
+        self._outbound.set_allow([*allow, *(self._asker.granted() if self._asker else ())])
         self._ports.set_allow(self._outbound.allow)
+
+    def set_asker(self, asker: Asker) -> None:
+        """An unlisted host is still refused at once, but raises a request, and granted hosts count as listed."""
+        self._asker, asker.on_change = asker, self._follow_grants
+        self._follow_grants()
+
+    def _follow_grants(self) -> None:
+        if self._asker and (*self._listed, *self._asker.granted()) != self._outbound.allow:
+            self.set_allow(self._listed)
+
+    def _escalate(self, denial: Denial) -> Denial:
+        if self._asker is None or denial.reason != rules.UNLISTED:
+            return denial
+        if denial.host == "localhost" and not self.in_flight:
+            return denial  # More likely the program waiting for a child of its own.
+        pending = self._asker.ask(denial.host, denial.port, self._call())
+        return dataclasses.replace(denial, pending=ascii(pending)[1:-1])
 
     def denials(self, since: float) -> list[Denial]:
         """The latest distinct refusals since that `time.time()`, oldest first."""
@@ -121,6 +154,7 @@ class Egress:
         return streams
 
     async def close(self) -> None:
+        self._asker = None
         await self.settle()
         self._outbound.close()
         for task in self._tasks:
@@ -176,7 +210,7 @@ class Egress:
             del self._unpaired[next(iter(self._unpaired))]
         verdict = rules.judge_host(self._outbound.allow, name, None)
         if isinstance(verdict, Denial):
-            self._ledger.deny("dns", verdict, count)
+            self._ledger.deny("dns", self._escalate(verdict), count)
             return b""
         try:
             self._ledger.lookup(name, f"allowed by {verdict.host}", count)
@@ -202,7 +236,7 @@ class Egress:
             verdict = Denial(host, port, "allowed, but the port was not open yet; try again", "")
         else:
             self._ports.shut(endpoint)
-        self._ledger.deny("dns" if port == 53 else "tcp", verdict)
+        self._ledger.deny("dns" if port == 53 else "tcp", self._escalate(verdict))
 
     async def _connection(self, endpoint: Endpoint, near: Streams) -> None:
         try:

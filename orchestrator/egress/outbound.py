@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrator.config.network import LOOPBACK, Address, Destination, parse_host
-from orchestrator.egress import rules
+from orchestrator.egress import reserved, rules
 from orchestrator.egress.dial import Dialler, Proxy, Resolver, dial_any
 from orchestrator.egress.frames import MAX_PAYLOAD
 from orchestrator.egress.ledger import Ledger, Meter, RowKind
@@ -61,6 +61,7 @@ class Outbound:
         self.allow = tuple(allow)
         self.deciding: set[asyncio.Future[None]] = set()
         """One for each attempt that has no row yet."""
+        self.escalate: Callable[[Denial], Denial] = lambda denial: denial
         self._ledger, self._resolver, self._dialler = ledger, resolver, dialler
         self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
         self._links: set[Link] = set()
@@ -103,11 +104,14 @@ class Outbound:
         entry = rules.judge_host(self.allow, host, port)
         verdict = entry if isinstance(entry, Denial) else self._judge(host, port, await self._resolve(host, entry))
         if isinstance(verdict, Denial):
+            verdict = self.escalate(verdict)
             self._ledger.deny(kind, verdict)
             raise Refused(verdict)
         return Link(kind, host, port, verdict, await self._ledger.connection(kind, host, port, f"allowed by {entry}"))
 
     def _judge(self, host: str, port: int, addresses: Sequence[Address]) -> list[Address] | Denial:
+        if reserved.is_reserved(host, port, addresses):
+            return Denial(host, port, "approvals are answered there", "")
         entry = rules.judge_host(self.allow, host, port)
         return entry if isinstance(entry, Denial) else rules.judge_addresses(self.allow, entry, host, port, addresses)
 

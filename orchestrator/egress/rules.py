@@ -1,9 +1,11 @@
 """Whether a host may be reached, and why. No I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.config.network import LOOPBACK, MAX_NAME, Address, Destination, find, is_public, parse_host
+
+UNLISTED = "not on the allow list"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +17,13 @@ class Denial:
     reason: str
     fix: str
     """The manifest line that would allow it. Empty when none would."""
+    pending: str = field(default="", compare=False)
+    """What has become of asking the person."""
 
     def __str__(self) -> str:
         where = self.host if self.port is None else str(Destination(self.host, self.port))
-        return f"{where} was refused: {self.reason}." + (f" To allow it, add {self.fix}" if self.fix else "")
+        fix = self.fix and f"To allow it, add {self.fix}"
+        return " ".join(filter(None, (f"{where} was refused: {self.reason}.", self.pending, fix)))
 
 
 class Refused(Exception):
@@ -51,7 +56,7 @@ def judge_host(allow: Sequence[Destination], host: str, port: int | None) -> Des
         return entry
     if parse_host(host) is None or port == 0:
         return Denial(host, port, "not a valid host and port", "")
-    return Denial(host, port, "not on the allow list", line_allowing(host, port))
+    return Denial(host, port, UNLISTED, line_allowing(host, port))
 
 
 def is_listed(allow: Sequence[Destination], address: Address, port: int) -> bool:
