@@ -77,6 +77,8 @@ class Table:
     """What the times of `row` and `end` are called."""
     leading: str = field(default="", kw_only=True)
     """The first columns, in order. The records' other fields follow."""
+    derived: dict[str, str] = field(default_factory=dict, kw_only=True, hash=False)
+    """Further public views, as queries over this one."""
 
     @property
     def kinds(self) -> list[type[Record]]:
@@ -108,7 +110,8 @@ class Table:
                 SELECT * REPLACE ({", ".join(f'coalesce("{name}", 0) AS "{name}"' for name in totals)}) FROM ({source})
                 LEFT JOIN (SELECT id, {latest} FROM {stored(self.name + "_totals")} GROUP BY id) USING (id)"""
         names = [*self.leading.split(), *self._row_columns, *self._later_columns(self.end), *totals]
-        return f"CREATE VIEW main.{self.name} AS SELECT {_quoted(list(dict.fromkeys(names)))} FROM ({source})"
+        views = {self.name: f"SELECT {_quoted(list(dict.fromkeys(names)))} FROM ({source})"} | self.derived
+        return ";\n".join(f"CREATE VIEW main.{name} AS {query}" for name, query in views.items())
 
     def load(self) -> Iterator[str]:
         """Move staged records into the store."""

@@ -22,7 +22,7 @@ _FILLER = re.compile(
     "|its|me|my|need|of|on|or|our|please|s|should|so|some|t|than|that|the|their|them|there|these|this|those|to|us|want"
     "|was|we|were|what|when|where|which|who|why|will|with|would|you|your"
 )
-_TOKENISER = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
+TOKENISER = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
 
 
 def words(text: str) -> list[str]:
@@ -50,7 +50,7 @@ class Ranking:
         columns = ", ".join(f"field{at}" for at in range(len(weights)))
         self._order = f"bm25(texts, {', '.join(str(float(weight)) for weight in weights)}), rowid"
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
-        self._db.execute(f"""CREATE VIRTUAL TABLE texts USING fts5({columns}, content='', tokenize="{_TOKENISER}")""")
+        self._db.execute(f"""CREATE VIRTUAL TABLE texts USING fts5({columns}, content='', tokenize="{TOKENISER}")""")
         rows = ((at, *(" ".join(words(field)) for field in fields)) for at, fields in enumerate(documents))
         with self._db:
             self._db.executemany(f"INSERT INTO texts(rowid, {columns}) VALUES (?{', ?' * len(weights)})", rows)

@@ -1,0 +1,89 @@
+"""Hybrid search over memories: BM25 for the words, an embedding for the meaning, and a threshold below which is noise."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+
+import msgspec
+
+from orchestrator.audit.memory_records import EVERYWHERE, Memory
+from orchestrator.memory.store import Store, label, text_of
+from orchestrator.protocol import ranking
+
+MAX_QUERY = 1000
+MAX_TERMS = 16
+COMMON = 256
+"""A word in this many memories says little, and no more of them are read, so that time does not grow with the store."""
+CANDIDATES = 30
+K1, B, USUAL_WORDS = 1.2, 0.5, 16
+"""BM25's constants, and the length of a typical memory."""
+LEXICAL_SHARE = 0.35
+"""What matching every word of the query adds to the cosine."""
+RELEVANT = 0.45
+RELEVANT_BY_WORDS = 0.3
+"""The thresholds with a model and without one, from the tuning part of benchmarks/samples/memory-recall.yaml."""
+
+Similar = Callable[[str, Sequence[str], Collection[int] | None, Collection[int]], dict[int, float]]
+
+
+class Query(msgspec.Struct):
+    text: str
+    scope: str
+    tags: tuple[str, ...] = ()
+    """A memory must have them all."""
+    session: str | None = None
+    """None is the person, who also sees what is held."""
+    limit: int = 5
+
+
+class Hit(msgspec.Struct):
+    memory: Memory
+    score: float
+
+
+def search(store: Store, query: Query, similar: Similar | None) -> list[Hit]:
+    text, scopes = query.text[:MAX_QUERY].encode(errors="replace").decode(), (query.scope, EVERYWHERE)
+    tags = "".join(f" AND labels:{label('tag', tag.lower())}" for tag in query.tags)
+    within = f"labels:({' OR '.join(label('scope', scope) for scope in scopes)}){tags}"
+    shares = _word_shares(store, text, within, max(query.limit, CANDIDATES))
+    cosines = similar(text, scopes, _matches(store, within, -1) if tags else None, shares) if similar and text else {}
+    hits = []
+    for number, memory in store.numbered(shares.keys() | cosines.keys()).items():
+        length = len(ranking.words(text_of(memory))) / USUAL_WORDS if number in shares else 1
+        share = shares.get(number, 0) * (K1 + 1) / (1 + K1 * (1 - B + B * length))
+        score = max(cosines[number] + LEXICAL_SHARE * share, 0) if number in cosines else 0
+        # A memory with all of the query's words is relevant whatever the model makes of them.
+        if number not in cosines or shares.get(number, 0) > 0.99:
+            score = max(score, min(share, 1) * RELEVANT / RELEVANT_BY_WORDS / 2 + RELEVANT / 2 if share else 0)
+        if score >= RELEVANT and (query.session is None or memory.session in ("", query.session)):
+            hits.append(Hit(memory, round(score, 3)))
+    return sorted(hits, key=lambda hit: (-hit.score, -hit.memory.created))[: query.limit]
+
+
+def _word_shares(store: Store, text: str, within: str, most: int) -> dict[int, float]:
+    """For the best matches, the share of the query's inverse document frequency that each has."""
+    terms = [f'words:"{term}"' for term in ranking.terms(text)[:MAX_TERMS]]
+    total = max(store.db.execute("SELECT max(n) FROM memories").fetchone()[0] or 0, 20)
+    postings = {term: _matches(store, f"{term} AND {within}", COMMON) for term in terms}
+    weights = {term: _idf(total, len(found)) for term, found in postings.items()}
+    scores: Counter[int] = Counter()
+    common = [term for term in terms if len(postings[term]) == COMMON]
+    if common:  # Their postings are cut short, so they are asked for together with the rest.
+        present = [term for term in terms if postings[term]]
+        everything = _matches(store, " AND ".join([*present, within]), most)
+        postings |= {term: {*postings[term], *everything} for term in present}
+    for term, found in postings.items():
+        scores.update(dict.fromkeys(found, weights[term]))
+    whole = sum(weights.values())
+    return {number: score / whole for number, score in scores.most_common(most)}
+
+
+def _idf(total: int, holding: int) -> float:
+    """A word that no memory has counts as much as the rarest, and one that is cut short as if a tenth had it."""
+    holding = max(total // 10, holding) if holding == COMMON else max(holding, 1)
+    return math.log(1 + (max(total - holding, 0) + 0.5) / (holding + 0.5))
+
+
+def _matches(store: Store, expression: str, limit: int) -> set[int]:
+    sql = "SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY rowid DESC LIMIT ?"
+    return {number for (number,) in store.db.execute(sql, (expression, limit))}
