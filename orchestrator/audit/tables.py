@@ -2,7 +2,7 @@
 
 import hashlib
 
-from orchestrator.audit import approval_records, file_records, memory_records, records
+from orchestrator.audit import approval_records, file_records, memory_records, records, task_records
 from orchestrator.audit.records import Record
 from orchestrator.audit.table import Table
 
@@ -34,6 +34,7 @@ TABLES = [
     *approval_records.TABLES,
     *file_records.TABLES,
     *memory_records.TABLES,
+    *task_records.TABLES,
 ]
 TYPES: dict[str, type[Record]] = {str(kind.__struct_config__.tag): kind for kind in Record.__subclasses__()}
 """Every kind of record, by the `type` that it has in the journal."""

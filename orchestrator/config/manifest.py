@@ -1,6 +1,6 @@
 """A server's manifest: `servers/NAME.yaml`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
@@ -29,10 +29,14 @@ class Mount(Model):
     unprotect: Names = ()
     """Files that host tools execute, to leave writable after all, as patterns relative to the mount."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, data: Any) -> Any:
-        return {"path": data} if isinstance(data, str) else data
+
+
+MountOrPath = Annotated[
+    Mount,
+    BeforeValidator(
+        lambda value: {"path": value} if isinstance(value, str) else value, json_schema_input_type=Mount | str
+    ),
+]
 
 
 class Limits(Model):
@@ -110,7 +114,7 @@ class Manifest(Model):
     """uvx://PACKAGE[@VERSION], npx://PACKAGE[@VERSION], docker://IMAGE, file://SCRIPT_OR_FOLDER or https://URL."""
     args: tuple[Text, ...] = ()
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Text] = Field(default_factory=dict)
-    mounts: tuple[Mount, ...] = ()
+    mounts: tuple[MountOrPath, ...] = ()
     network: NetworkOrName = Network()
     """An allow list, or the name of one in `networks/`."""
     limits: Limits = Limits()

@@ -56,7 +56,7 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 Size = Annotated[int, BeforeValidator(_size), Field(gt=0), _NUMBER_OR_TEXT]
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0, allow_inf_nan=False), _NUMBER_OR_TEXT]
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
-OneOrMore = BeforeValidator(_as_list)
+OneOrMore = BeforeValidator(_as_list, json_schema_input_type=list[Any] | str)
 Names = Annotated[tuple[str, ...], OneOrMore]
 
 

@@ -27,7 +27,18 @@ COMMANDS: Commands = {
         "connect",
         "serve an MCP client on stdio, starting the daemon if need be",
         "connect --profile prod",
-        [TIGHTEN, WORKSPACE, flag("--search", text="offer three tools that search, describe and call the others")],
+        [
+            TIGHTEN,
+            WORKSPACE,
+            flag("--search", text="offer three tools that search, describe and call the others"),
+            flag("--read-only", text="every write asks first"),
+        ],
+    ),
+    "schema": (
+        "schema",
+        "print a file's JSON Schema, for completion in an editor",
+        "schema manifest > manifest.schema.json",
+        [arg("kind", choices=["manifest", "profile", "network"])],
     ),
     "token": ("credentials", "print the bearer token of the HTTP endpoint", "token", [JSON]),
     "secret": (
@@ -50,7 +61,12 @@ COMMANDS: Commands = {
         "update git@2026.10.19",
         [arg("servers", nargs="*", metavar="SERVER[@VERSION]", help="default: all"), _ACCEPT, JSON],
     ),
-    "review": ("pins", "see and accept tool definitions that are withheld", "review git", [SERVERS, _ACCEPT, JSON]),
+    "review": (
+        "pins",
+        "see and accept tool definitions and memories that are withheld",
+        "review git",
+        [SERVERS, WORKSPACE, _ACCEPT, JSON],
+    ),
     "tools": ("calls", "list the tools that clients are offered", "tools --profile prod", [TIGHTEN, JSON]),
     "call": (
         "calls",

@@ -1,0 +1,5 @@
+"""The dashboard."""
+
+from orchestrator.cli.usage.arguments import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,5 @@
+"""Tasks, which have sandboxes of their own."""
+
+from orchestrator.cli.usage.arguments import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,1 @@
+"""Tasks, which have sandboxes of their own."""
