@@ -66,9 +66,7 @@ def _add(home: Home, options: Namespace) -> None:
     for old in added["supersedes"]:
         print(one_line(f"  replaces {old['id']}: {old['content']}"))
     if added["stance"] != "follow" and not added["gate"]:
-        say(
-            "Agents are told this, but it names nothing that the gate can stop. For that, add --applies 'ACTION TARGET'."
-        )
+        say("Agents are told this, but it names nothing for the gate to stop. For that, use --applies 'ACTION TARGET'.")
     return None
 
 

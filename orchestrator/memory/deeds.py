@@ -32,7 +32,7 @@ def deeds_of(effects: Iterable[Effect], paths: Mapping[str, Place], workspace: s
     found: list[Deed] = []
     commands: dict[tuple[str, ...], bool] = {}
     for effect in effects:
-        grave, command = effect.risk == "L3", effect.command
+        grave, command = effect.risk == "L3", getattr(effect, "command", ())
         if command:
             commands[command] = grave or commands.get(command, False)
         if command[:1] == ("git",) and effect.kind in ("push", "git-rewrite"):
@@ -61,7 +61,7 @@ def tool_deeds(call: Call, workspace: str) -> list[Deed]:
 
 
 def lesson_acts(call: Call, paths: Mapping[str, Place], workspace: str) -> tuple[Act, ...]:
-    """What the person most likely objected to: the gravest things that the call does, as particular as they are known."""
+    """What the person most likely objected to: the gravest things that the call does."""
     own, _, *git = tool_deeds(call, workspace)
     deeds = deeds_of(call.effects, paths, workspace) + git
     if found := gravest(deeds, reads=False):
@@ -108,7 +108,7 @@ def _as_act(deed: Deed) -> Act:
 
 
 def _files(effect: Effect, place: Place | None, workspace: str) -> Iterator[Deed]:
-    action, grave, git = _FILE_ACTIONS[effect.kind], effect.risk == "L3", effect.command[:2]
+    action, grave, git = _FILE_ACTIONS[effect.kind], effect.risk == "L3", getattr(effect, "command", ())[:2]
     if action == "discard" and git in (("git", "stash"), ("git", "reflog"), ("git", "worktree")):
         return  # These drop something other than the work tree's changes.
     if git == ("git", "clean"):
@@ -127,7 +127,7 @@ def _files(effect: Effect, place: Place | None, workspace: str) -> Iterator[Deed
         target = "." if effect.recursive and workspace and inside(workspace, path) else relative(path, workspace)
         if target != "." or effect.recursive:
             yield Deed(action, target, grave, bool(effect.glob), effect.recursive, sure)
-        if effect.command and "[" in target and is_known(target):
+        if getattr(effect, "command", ()) and "[" in target and is_known(target):
             yield Deed(action, _BRACKETS.sub("?", target), False, True, effect.recursive, False)
 
 

@@ -1,4 +1,4 @@
-"""Sentence embeddings from a BERT-shaped sentence-transformers model, in NumPy. Only `searcher`'s process imports it."""
+"""Sentence embeddings from a BERT-shaped sentence-transformers model, in NumPy. The daemon never imports this."""
 
 import json
 import math

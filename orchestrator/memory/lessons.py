@@ -81,8 +81,8 @@ class Lessons:
         else:
             found = sorted({act for path, change in paths if (act := _undone(path, change, noted))})
             for action in _STRENGTHS:
-                alike = _bounded([act for act in found if act.action == action])
-                for group in [[act] for act in alike] if len(alike) <= MAX_APART else [alike]:
+                alike = [act for act in found if act.action == action]
+                for group in [[act] for act in alike] if len(alike) <= MAX_APART else [_bounded(alike)]:
                     self._regretted(group, first)
 
     def _refused(self, noted: Noted, met: list[Memory], answered: Answered) -> None:

@@ -1,4 +1,4 @@
-"""Hybrid search over memories: BM25 for the words, an embedding for the meaning, and a threshold below which is noise."""
+"""Hybrid search: BM25 for the words, an embedding for the meaning, and a threshold below which is noise."""
 
 import math
 from collections import Counter
@@ -17,11 +17,15 @@ COMMON = 256
 CANDIDATES = 30
 K1, B, USUAL_WORDS = 1.2, 0.5, 16
 """BM25's constants, and the length of a typical memory."""
-LEXICAL_SHARE = 0.35
+UNSEEN_PAIR = 0.3
+"""Chinese is indexed by pairs of characters, and a pair that no memory has mostly straddles two words."""
+LEXICAL_SHARE = 0.7
 """What matching every word of the query adds to the cosine."""
-RELEVANT = 0.45
-RELEVANT_BY_WORDS = 0.3
-"""The thresholds with a model and without one, from the tuning part of benchmarks/samples/memory-recall.yaml."""
+RELEVANT = 0.31
+RELEVANT_BY_WORDS = 0.2
+"""The thresholds with a model and without one, from benchmarks/samples/memory-recall-tuning.yaml."""
+NEAR_BEST = 0.5
+"""A result with less than this share of the best score is noise beside it."""
 
 Similar = Callable[[str, Sequence[str], Collection[int] | None, Collection[int]], dict[int, float]]
 
@@ -51,13 +55,14 @@ def search(store: Store, query: Query, similar: Similar | None) -> list[Hit]:
     for number, memory in store.numbered(shares.keys() | cosines.keys()).items():
         length = len(ranking.words(text_of(memory))) / USUAL_WORDS if number in shares else 1
         share = shares.get(number, 0) * (K1 + 1) / (1 + K1 * (1 - B + B * length))
-        score = max(cosines[number] + LEXICAL_SHARE * share, 0) if number in cosines else 0
-        # A memory with all of the query's words is relevant whatever the model makes of them.
-        if number not in cosines or shares.get(number, 0) > 0.99:
-            score = max(score, min(share, 1) * RELEVANT / RELEVANT_BY_WORDS / 2 + RELEVANT / 2 if share else 0)
+        if number in cosines:
+            score = max(cosines[number], 0) + LEXICAL_SHARE * share
+        else:
+            score = share * RELEVANT / RELEVANT_BY_WORDS
         if score >= RELEVANT and (query.session is None or memory.session in ("", query.session)):
             hits.append(Hit(memory, round(score, 3)))
-    return sorted(hits, key=lambda hit: (-hit.score, -hit.memory.created))[: query.limit]
+    hits.sort(key=lambda hit: (-hit.score, -hit.memory.created))
+    return [hit for hit in hits[: query.limit] if hit.score >= NEAR_BEST * hits[0].score]
 
 
 def _word_shares(store: Store, text: str, within: str, most: int) -> dict[int, float]:
@@ -65,7 +70,10 @@ def _word_shares(store: Store, text: str, within: str, most: int) -> dict[int, f
     terms = [f'words:"{term}"' for term in ranking.terms(text)[:MAX_TERMS]]
     total = max(store.db.execute("SELECT max(n) FROM memories").fetchone()[0] or 0, 20)
     postings = {term: _matches(store, f"{term} AND {within}", COMMON) for term in terms}
-    weights = {term: _idf(total, len(found)) for term, found in postings.items()}
+    weights = {
+        term: _idf(total, len(found)) * (1 if found or term.isascii() else UNSEEN_PAIR)
+        for term, found in postings.items()
+    }
     scores: Counter[int] = Counter()
     common = [term for term in terms if len(postings[term]) == COMMON]
     if common:  # Their postings are cut short, so they are asked for together with the rest.

@@ -94,6 +94,7 @@ _PROGRAMS = vocabulary(
     """git rm sudo npm npx pnpm yarn pip pip3 uv poetry conda docker podman kubectl helm terraform make cargo gradle mvn
     pytest curl wget brew apt apt-get gh aws gcloud az psql mysql chmod chown black"""
 )
+_BRANCHES = vocabulary("main master trunk develop")
 _FILE_ACTIONS = {"drop": "delete", "update": "edit", "fetch": "read"} | {
     verb: verb for verb in ("delete", "overwrite", "edit", "read")
 }
@@ -132,7 +133,7 @@ def file_targets(name: str, workspace: str) -> list[str]:
     whole = os.path.normpath(os.path.join(workspace, path))
     if os.path.isabs(whole):
         whole = os.path.join(os.path.realpath(os.path.dirname(whole)), os.path.basename(whole))
-    if "/" in name or name == "." or (workspace and os.path.lexists(whole)):
+    if "/" in name or (workspace and os.path.lexists(whole)):
         return [relative(whole, workspace)]
     return [*_found_below(path, workspace)] or [path, f"**/{path}"][ANY in path :]
 
@@ -159,9 +160,10 @@ def _clauses(text: str) -> Iterator[list[str]]:
     clause: list[str] = []
     for token in _TOKEN.findall(unicodedata.normalize("NFKC", text).replace("\u2019", "'")):
         for word in _translated(token):
-            ends = word.endswith((".", ":", "?")) and bool(word.strip("./"))
+            is_argument = word == "." and bool(clause) and not clause[-1].startswith("`")  # As in `git checkout .`.
+            ends = word.endswith((".", ":", "?")) and not is_argument
             word = word.rstrip(".:?") if ends else word
-            if word.lower() not in _BREAKS:
+            if word and word.lower() not in _BREAKS:
                 clause.append(word.strip("'") if word.startswith("'") else word)
             if ends or word.lower() in _BREAKS:
                 yield clause
@@ -197,14 +199,16 @@ def _all_acts(clauses: list[list[str]], workspace: str) -> tuple[Act, ...]:
 def _acts(clause: list[str], workspace: str) -> Iterator[Act]:
     lower = [word.lower() for word in clause]
     verbs = {_VERBS[word] for word in lower if word in _VERBS}
-    names = [word.strip("`") for word in clause if word.lower() not in _FILLER]
+    names = [word.strip("`") for word in clause if word.lower() not in _FILLER and word.strip("`./ ")]
     if tools := [name for name in names if "__" in name.strip("_") and name.replace("-", "_").isidentifier()]:
         yield from (Act("call", tool) for tool in tools)
     elif commands := _commands(clause, verbs):
         yield from (act for command in commands for act in command_acts(command, workspace))
     elif verbs & {"push", "force-push"}:
         action = "force-push" if "force-push" in verbs or "force" in lower else "push"
-        branches = [name for name in _named(clause, ("to", "branch", "the", "push", "on")) if name != "origin"]
+        branches = {*_named(clause, ("to", "on")), *_beside(clause, "branch"), *_BRANCHES.intersection(names)} - {
+            "origin"
+        }
         yield from (Act(action, branch.removeprefix("origin/")) for branch in branches or ([] if names else [ANY]))
     elif "branch" in lower and "delete" in verbs:
         yield from (Act("delete-branch", branch) for branch in _beside(clause, "branch"))

@@ -22,7 +22,8 @@ MAX_PENDING = 10_000
 
 _SCHEMA = f"""
     CREATE TABLE memories (n INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, scope TEXT, state TEXT, session TEXT,
-        source TEXT, live INTEGER, advises INTEGER, key TEXT, wording TEXT, weight REAL, expires REAL, digest BLOB, record BLOB);
+        source TEXT, live INTEGER, advises INTEGER, key TEXT, wording TEXT,
+        weight REAL, expires REAL, digest BLOB, record BLOB);
     CREATE INDEX by_key ON memories (key) WHERE live;
     CREATE INDEX by_wording ON memories (wording) WHERE live;
     CREATE INDEX by_weight ON memories (scope, weight) WHERE live;

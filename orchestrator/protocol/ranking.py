@@ -21,6 +21,7 @@ _FILLER = re.compile(
     "a|about|am|an|and|any|are|as|at|be|been|but|by|can|could|did|do|does|for|from|had|has|have|how|i|if|in|into|is|it"
     "|its|me|my|need|of|on|or|our|please|s|should|so|some|t|than|that|the|their|them|there|these|this|those|to|us|want"
     "|was|we|were|what|when|where|which|who|why|will|with|would|you|your"
+    "|什么|怎么|怎样|如何|可以|需要|是否|哪里|哪个|我们|一个|这个|那个"
 )
 TOKENISER = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
 

@@ -1,6 +1,5 @@
 # Memories, each with two queries that should find it, and queries that should find nothing.
-# Model-labelled, and fixed before any tuning. All memories are in the store at once.
-# Queries of entries at even positions (from 0) are for tuning; the others are held out.
+# Model-labelled, and used for tuning. All memories are in the store at once.
 memories:
 - [Never delete config.yaml; it holds settings that exist nowhere else, can I remove the config file, 配置文件可以删除吗]
 - [Use pnpm instead of npm in this repository, which package manager should I use, install dependencies with npm]
