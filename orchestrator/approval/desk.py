@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol
 
 from orchestrator.approval import text
@@ -27,7 +27,7 @@ class Log(Protocol):
     redactor: Redactor
 
     @property
-    def secrets(self) -> Any: ...
+    def secrets(self) -> Mapping[str, str]: ...
     def append(self, record: Record) -> None: ...
     def append_eventually(self, record: Record) -> bool: ...
     def event(self, kind: str, server: str | None, detail: str, *, notice: bool = False) -> None: ...

@@ -62,12 +62,16 @@ async def _choose(program: str, title: str, request: Request) -> Choice | None:
             ["zenity", *options, "--ok-label=No", "--cancel-label=Later", *buttons], request.shown.encode()
         )
         return "no" if code == 0 else labels.get(said)
+    # A list jumps to the item that starts with a typed letter, and the person may be typing when it opens.
+    labels = {f"\u2022 {label}": choice for label, choice in labels.items()}
     if program == "kdialog":  # It reads both markup and backslash escapes.
         markup = html.escape(_short(request)).replace("\\", "&#92;")
-        items = [word for label in labels for word in (label, label)]
-        _, said = await _run(["kdialog", "--title", title, "--menu", f"<qt><pre>{markup}</pre></qt>", *items])
-    else:
-        _, said = await _run(["osascript", "-e", _CHOOSE, title, _short(request), *labels])
+        items = [word for label, choice in labels.items() for word in (choice, label)]
+        _, said = await _run(
+            ["kdialog", "--title", title, "--menu", f"<qt><pre align=left>{markup}</pre></qt>", *items]
+        )
+        return next((choice for choice in request.choices if choice == said), None)
+    _, said = await _run(["osascript", "-e", _CHOOSE, title, _short(request), *labels])
     return labels.get(said)
 
 

@@ -32,9 +32,12 @@ def describe(
         f"{text.line(name)}: {value if isinstance(value, str) else messages.encode(value).decode()}"
         for name, value in messages.decode(logged).items()
     ]
-    files = changes.listing(found) + [f"cannot be saved first: {path}" for path in facts.unsaved]
+    files = changes.listing(found)
+    if facts.files:
+        files += [f"has uncommitted changes: {path}" for path in facts.files.uncommitted]
+        files += [f"is not in git: {path}" for path in facts.files.untracked]
     evidence = Evidence(
-        undo=_undo(call, facts),
+        undo=redactor.log_text(_undo(call, facts)),
         arguments=arguments,
         files=[text.line(redactor.log_text(line)) for line in files],
         diff=diff,
@@ -49,8 +52,8 @@ def _undo(call: Call, facts: Facts) -> str:
             return "cannot be undone: it changes a database"
         if effect.kind in _FINAL:
             return f"cannot be undone: {_FINAL[effect.kind]}"
-    if facts.unsaved:
-        return "cannot be undone: some files cannot be saved first"
+    if facts.files and facts.files.unsaved:
+        return f"cannot be undone: {facts.files.unsaved}"
     if all(effect.risk == "L1" and effect.kind in ("list", "read", "fetch") for effect in call.effects) and (
         call.tool.reads
     ):

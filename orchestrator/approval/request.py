@@ -79,8 +79,10 @@ class Request:
             "once": f"for the next {text.duration(HOST_ONCE_SECONDS)}" if is_host else "exactly this call"
         }
         if self.scope is not None:
-            found["session"] = f"for {text.duration(SESSION_SECONDS)}" if is_host else "the like, in this session"
-            found["always"] = f"for {text.duration(self.settings.grant_for)}: {covers}"
+            found["session"] = f"for {text.duration(SESSION_SECONDS)}" if is_host else f"in this session, {covers}"
+            found["always"] = (
+                f"for {text.duration(self.settings.grant_for)}, {covers if is_host else 'the same in any session'}"
+            )
         if self.asked.safer:
             found["safer"] = "tell the model to take the safer way"
         return found | {"no": "refuse, with a reason if you like"}

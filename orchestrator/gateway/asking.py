@@ -13,8 +13,6 @@ import asyncio
 import contextlib
 import copy
 import hashlib
-import os
-import shlex
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,10 +22,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from orchestrator.approval import changes, elicitation, evidence, patience, scope, text
+from orchestrator.approval import changes, elicitation, evidence, patience, replies, scope
 from orchestrator.approval.desk import Desk, new_id
 from orchestrator.approval.request import YES, Request, strictest
-from orchestrator.audit.approval_records import Answered, Asked, Delivered, Scope, Spent
+from orchestrator.audit.approval_records import Asked, Delivered, Scope, Spent
 from orchestrator.audit.records import Status
 from orchestrator.config import network
 from orchestrator.config.errors import UserError
@@ -50,6 +48,8 @@ INSTRUCTIONS = (
 )
 RETRY_SECONDS = 900
 """How long an answer or a result waits for the call to be repeated."""
+LOST_SECONDS = 24 * 3600
+"""After a restart, a call that was sent longer ago than this is not being retried."""
 DETAILS_SECONDS = 5
 MAX_OPEN = 200
 """Requests of one identity. No person works through more."""
@@ -94,7 +94,7 @@ class _Attempt:
     async def survey(self) -> tuple[changes.Survey, str]:
         """The files now, and a fingerprint of all that an approval rests on."""
         found = await asyncio.to_thread(changes.survey, self.call, self.facts)
-        basis = found.fingerprint, self.decision.rule, self.facts.unsaved, self.call.tool.definition
+        basis = found.fingerprint, self.decision.rule, self.facts.files, self.call.tool.definition
         return found, hashlib.sha256(ascii(basis).encode()).hexdigest()
 
 
@@ -109,7 +109,7 @@ class Asking:
         """Calls that have been sent and whose outcome no client knows. A `Spent` is from before a restart."""
         self._cases: dict[str, Case] = {}
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._hosts = Hosts(self.desk, recorder, self._how)
+        self._hosts = Hosts(self.desk, recorder, home)
         self.desk.on_grants = self._hosts.changed
         self._hosts.changed()
         self._recover()
@@ -135,10 +135,11 @@ class Asking:
         run: Run,
     ) -> Held:
         attempt, key = _Attempt(caller, route, call, decision, facts, call_id), _key(caller.session, route, call)
-        begun = time.monotonic()
+        begun, on_arrival = time.monotonic(), self._cases.get(key)
         try:
             async with self._turns.setdefault(key, asyncio.Lock()):
-                case = await self._case(key, attempt, details)
+                # It may have run, and been told to another retry, while this one waited for its turn.
+                case = on_arrival if on_arrival and on_arrival.running else await self._case(key, attempt, details)
         except OSError:
             return attempt.failed("unavailable", f"Nothing was run: {self._recorder.problem}. Tell the user.")
         if case is None:
@@ -189,9 +190,8 @@ class Asking:
     def _recover(self) -> None:
         for spent in list(self.desk.book.undelivered.values()):
             self.owed[spent.call_key] = spent
-            asyncio.get_running_loop().call_later(RETRY_SECONDS, self._forget, spent.call_key, spent)
-            if spent.ts < time.time() - 24 * 3600:
-                self._forget(spent.call_key, spent)
+            wait = RETRY_SECONDS if time.time() - spent.ts < LOST_SECONDS else 0
+            asyncio.get_running_loop().call_later(wait, self._forget, spent.call_key, spent)
 
     def _forget(self, key: str, case: Case | Spent) -> None:
         if self._cases.get(key) is case:
@@ -212,7 +212,7 @@ class Asking:
         """The case that this call belongs to, what to tell it instead, or None if a grant covers it."""
         if isinstance(owed := self.owed.get(key), Spent):
             self._forget(key, owed)
-            return attempt.failed("replayed", _unknown(owed.id))
+            return attempt.failed("replayed", replies.unknown(owed.id))
         if owed is not None:
             return owed
         case = self._cases.get(key)
@@ -323,14 +323,14 @@ class Asking:
         if form and form.done() and request.reaching:
             await _first(begun + to_answer, request.answer)
         if not request.answer.done():
-            return attempt.failed("waiting", self._waiting(request, declined=bool(form and form.done())))
+            return attempt.failed("waiting", replies.waiting(request, self._home, declined=bool(form and form.done())))
         ran = await self._start(case, attempt, run)
         if parked and not parked.done():
             await _first(None, parked)  # Until the client is back, it has been told nothing.
             begun = time.monotonic()
         if case.running is None:
             self._forget(case.key, case)
-            return attempt.failed("denied", self._refusal(request.asked, request.answer.result()))
+            return attempt.failed("denied", replies.refusal(request, self._recorder.problem))
         await _first(begun + patience.for_a_result(caller.client, request.settings), case.running)
         return self._outcome(case, attempt, ran)._replace(ran=ran)
 
@@ -345,12 +345,8 @@ class Asking:
             self.desk.write(Spent(time.time(), case.request.id, attempt.call_id, case.key))
         except OSError:
             return False
-
-        async def once() -> tuple[Status, Outcome]:
-            return await run()
-
         self.owed[case.key] = case
-        case.running = spawn(once())
+        case.running = spawn(_awaited(run))
         case.running.add_done_callback(lambda _: self._forget_later(case))
         return True
 
@@ -358,52 +354,17 @@ class Asking:
         running, request_id = case.running, case.request.id
         assert running is not None
         if not running.done():
-            words = f"Approval {request_id} was given and the call is still running. Repeat the call for its result."
-            return attempt.failed("waiting", words)
+            return attempt.failed("waiting", replies.still_running(request_id))
         if running.cancelled():  # The daemon is stopping, so the client may never read this.
-            return attempt.failed("interrupted", _unknown(request_id))
+            return attempt.failed("interrupted", replies.unknown(request_id))
         self._forget(case.key, case)
         if running.exception():
-            return attempt.failed("error", _unknown(request_id))
+            return attempt.failed("error", replies.unknown(request_id))
         status, outcome = running.result()
         outcome = outcome if isinstance(outcome, RpcError) else copy.deepcopy(outcome)  # Each era changes its own.
         if not ran and isinstance(outcome, dict) and type(outcome.get("content")) is list:
-            note = f"[orchestrator] This is the stored result of approval {request_id}. The call was not run again."
-            outcome["content"].append({"type": "text", "text": note})
+            outcome["content"].append({"type": "text", "text": replies.stored(request_id)})
         return Held(status if ran else "replayed", outcome)
-
-    def _waiting(self, request: Request, *, declined: bool) -> str:
-        asked = request.asked
-        return (
-            f"Nothing was run: waiting for approval {request.id}; repeat the call, with the same arguments, once the "
-            f"user has answered. It asks because {asked.reason.rstrip('.')} ({asked.risk}, rule {asked.rule}). "
-            + ("The client declined or closed the form without an answer from the user. " if declined else "")
-            + f"{self._how(request)} Do not answer it yourself, or try another way."
-        )
-
-    def _how(self, request: Request) -> str:
-        if "terminal" not in request.settings.channels:
-            return f"The user is asked by {' or '.join(request.settings.channels)}."
-        usual = self._home.root == Home.default().root and "ORCHESTRATOR_HOME" not in os.environ
-        home = "" if usual else f" --home {shlex.quote(str(self._home.root))}"
-        return f"The user can allow it with `orchestrator approve {request.id}{home}`."
-
-    def _refusal(self, asked: Asked, answered: Answered) -> str:
-        words = f" Their reason: {answered.answer_reason}" if answered.answer_reason else ""
-        match answered.answer:
-            case "no":
-                why = f"the user denied it (approval {asked.id}). Do not repeat it, or try another way.{words}"
-            case "safer":
-                why = f"the user chose the safer way (approval {asked.id}). Do this instead: {asked.safer}{words}"
-            case "expired":
-                waited = text.duration(round(answered.ts - asked.ts))
-                why = f"nobody answered approval {asked.id} in {waited}, and no answer means no. Tell the user."
-            case "withdrawn":
-                why = f"approval {asked.id} was withdrawn, because {answered.answer_reason}. Repeat the call."
-            case _:
-                cause = self._recorder.problem or "the files have changed since the user saw them"
-                why = f"approval {asked.id} no longer holds, because {cause}. Repeat the call to ask again."
-        return f"Nothing was run: {why}"
 
 
 def _key(session: Session, route: Route, call: Call) -> str:
@@ -412,11 +373,8 @@ def _key(session: Session, route: Route, call: Call) -> str:
     return hashlib.sha256(_canonical(same)).hexdigest()
 
 
-def _unknown(request_id: str) -> str:
-    return (
-        f"Outcome unknown: the call was sent under approval {request_id}, and its result was lost. It was not run "
-        "again. Check whether it took effect before you repeat it."
-    )
+async def _awaited(run: Run) -> tuple[Status, Outcome]:
+    return await run()
 
 
 async def _gathered(details: Details) -> list[str]:

@@ -9,11 +9,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from orchestrator.approval import replies
 from orchestrator.approval.desk import Desk, new_id
 from orchestrator.approval.request import YES, Evidence, Request, strictest
 from orchestrator.approval.scope import CONNECT, described
 from orchestrator.audit.approval_records import Asked, Scope
 from orchestrator.config import network
+from orchestrator.config.home import Home
 from orchestrator.config.network import Destination
 from orchestrator.config.profile import Profile
 from orchestrator.config.server import Server
@@ -34,10 +36,10 @@ Owner = tuple[str, str | None, str]
 
 
 class Hosts:
-    def __init__(self, desk: Desk, recorder: Recorder, how: Callable[[Request], str]) -> None:
-        self._desk, self._recorder, self._how = desk, recorder, how
+    def __init__(self, desk: Desk, recorder: Recorder, home: Home) -> None:
+        self._desk, self._recorder, self._home = desk, recorder, home
         self.askers: weakref.WeakSet[Asker] = weakref.WeakSet()
-        self._budgets: dict[str, Budget] = {}
+        self._budgets: dict[tuple[str, bool], Budget] = {}
         self._refused: dict[Scope, tuple[float, str]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -86,7 +88,7 @@ class Hosts:
             until, why = self._refused.get(scope, (0, ""))
             if until > time.time() and (why or caller is None):
                 return why
-            if len(others) >= MAX_OPEN or not self._budgets.setdefault(owner[2], Budget(BURST, PER_SECOND)).take():
+            if not self._has_room(owner[2], others, named=caller is not None):
                 return ""
             request = Request(_asked(scope, target, profiles, call_id, caller), _evidence(host), scope, settings)
             try:
@@ -94,12 +96,19 @@ class Hosts:
             except OSError:
                 return ""
             request.answer.add_done_callback(lambda _: self._answered(scope, request))
-        return f"Access is waiting for approval {request.id}. {self._how(request)} Then repeat the call."
+        return f"Access is waiting for approval {request.id}. {replies.how(request, self._home)} Then repeat the call."
+
+    def _has_room(self, server: str, others: list[Request], *, named: bool) -> bool:
+        """Hosts that a call names are counted apart, so that a server's own chatter cannot crowd them out."""
+        alike = sum((one.asked.session is not None) == named for one in others)
+        return alike < MAX_OPEN and self._budgets.setdefault((server, named), Budget(BURST, PER_SECOND)).take()
 
     def _answered(self, scope: Scope, request: Request) -> None:
         answered = request.answer.result()
         self._refused.pop(scope, None)
-        if answered.answer not in YES:
+        if answered.answer in YES:  # The person wants these questions.
+            self._budgets.pop((scope.server, request.asked.session is not None), None)
+        else:
             why = f"The user refused access. {answered.answer_reason}".strip() if answered.channel else ""
             self._refused[scope] = time.time() + QUIET_SECONDS, why
         if len(self._refused) > MAX_QUIET:
