@@ -35,6 +35,8 @@ class Journal:
     def __init__(self, home: Home, segment_bytes: int = SEGMENT_BYTES) -> None:
         home.create()
         self.on_append: Callable[[], None] | None = None
+        self.listeners: list[Callable[[Record], None]] = []
+        """Each is given every record once it is written."""
         self._home = home
         self._segment_bytes = segment_bytes
         self._open: dict[str, dict[str, None]] = {kind: {} for kind in _INTERRUPTIONS}
@@ -67,6 +69,8 @@ class Journal:
             fields["digest"] = hashlib.sha256(content).hexdigest()
         self._write(_one_line(fields), content)
         self._track(str(kind), fields.get("id", ""))
+        for listener in self.listeners:
+            listener(record)
         if self.on_append:
             self.on_append()
 

@@ -15,9 +15,12 @@ Status = Literal[
     "unavailable",
     "error",
     "interrupted",
+    "waiting",
+    "replayed",
 ]
 """`unavailable`: the server was never reached. `error`: it answered with a protocol error or a broken message.
-`interrupted`: the daemon stopped before it recorded an outcome, so the call may or may not have run."""
+`interrupted`: the daemon stopped before it recorded an outcome, so the call may or may not have run.
+`waiting`: it was told to wait for an approval. `replayed`: it got the outcome of an earlier attempt."""
 
 
 class Record(msgspec.Struct, tag_field="type", gc=False):

@@ -24,6 +24,7 @@ def connect(home: Home, options: Namespace) -> None:
         "given": given,
         "profile": options.profile or os.environ.get("ORCHESTRATOR_PROFILE") or None,
         "search": options.search,
+        "read_only": options.read_only,
         "saved": {},
     }
     losses: list[float] = []

@@ -189,6 +189,8 @@ def _show(now: Status) -> None:
         print(plain(f"  {label:<10} {value or 'none'}"))
     print()
     _show_servers(now)
+    if now["approvals"]:
+        _attention(f"{now['approvals']} waiting for your answer. See `orchestrator approvals`.")
     for text in now["problems"]:
         _attention(text)
     for text in now["notices"]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import uvloop
 
 from orchestrator.audit import journal
+from orchestrator.cli.memory import doctor_check
 from orchestrator.cli.output import plain, print_json
 from orchestrator.config import loader, secrets, settings
 from orchestrator.config.errors import UserError
@@ -46,6 +47,7 @@ def _checks(home: Home, options: Namespace) -> Iterator[tuple[str, Callable[[], 
     yield "daemon", lambda: _daemon(home, chosen)
     yield "profile", lambda: config.profile(chosen.profile).name
     yield "journal", lambda: _journal(home)
+    yield "memory", lambda: doctor_check(home)
     for (kind, name), problem in config.problems.items():
         yield f"{kind} {name}", lambda: _fail(problem)  # noqa: B023 - each runs before the next is made
     for name, server in config.servers.items():

@@ -6,8 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cli.memory import review_memories
 from orchestrator.cli.output import one_line, plain, print_json, print_rows
-from orchestrator.cli.shared import ask_anyway, say
+from orchestrator.cli.shared import agrees, ask_anyway, say
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home, write_atomically
 
@@ -38,11 +39,12 @@ def update(home: Home, options: Namespace) -> int:
 
 def review(home: Home, options: Namespace) -> None:
     changes = ask_anyway(home, "changes", {"servers": options.servers})
-    if options.json:
-        print_json(changes)
-    elif not changes:
-        print("Nothing waits for review.")
     _review(home, changes, options)
+    memories = [] if options.servers else review_memories(home, options)
+    if options.json:
+        print_json(changes + memories)
+    elif not changes + memories:
+        print("Nothing waits for review.")
 
 
 def _review(home: Home, changes: list[Row], options: Namespace) -> None:
@@ -52,20 +54,13 @@ def _review(home: Home, changes: list[Row], options: Namespace) -> None:
         for change in own:
             if not options.json:
                 _show_change(change)
-            if options.accept or (may_ask and _agrees("Accept it? [y/N] ")):
+            if options.accept or (may_ask and agrees("Accept it? [y/N] ")):
                 digests.append(change["digest"])
         if digests:
             accepted = ask_anyway(home, "accept", {"server": server, "digests": digests})
             say(f"{server}: accepted {', '.join(accepted) or 'nothing, as it has changed again'}")
     if changes and not (options.accept or may_ask):
         say("To accept these, run `orchestrator review --accept`.")
-
-
-def _agrees(question: str) -> bool:
-    try:
-        return input(question).strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
 
 
 def _show_change(change: Row) -> None:

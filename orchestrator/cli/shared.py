@@ -44,3 +44,10 @@ def ask_anyway(home: Home, method: str, params: dict[str, Any], on_note: Callabl
             return await api.call(api.Request(daemon, on_note, []), method, params)
 
     return uvloop.run(here())
+
+
+def agrees(question: str) -> bool:
+    try:
+        return input(question).strip().lower() in ("y", "yes")
+    except EOFError:
+        return False

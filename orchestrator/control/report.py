@@ -36,6 +36,7 @@ async def status(daemon: "Daemon") -> Json:
         "url": daemon.url,
         "workspace": str(settings.workspace) if settings.workspace else None,
         "clients": daemon.gateway.clients,
+        "approvals": daemon.gateway.asking.pending,
         "servers": [_server(fleet, name) for name in names],
         "problems": list(dict.fromkeys(filter(None, problems))),
         "notices": list(recorder.notices),

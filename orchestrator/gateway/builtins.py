@@ -1,5 +1,7 @@
 """The definitions of the gateway's own tools."""
 
+from orchestrator.gateway.context import goals
+from orchestrator.gateway.remembering import Remembering
 from orchestrator.protocol.messages import Json
 
 
@@ -35,3 +37,7 @@ READ_RESULT = _tool(
     {"result": {"type": "string", "description": "The id given where the result was cut."}},
     {"page": {"type": "integer", "minimum": 1, "default": 2}},
 )
+
+SET_GOAL = goals.TOOL
+ALWAYS = (SET_GOAL, *Remembering.TOOLS)
+NAMES = frozenset(definition["name"] for definition in ALWAYS)

@@ -9,7 +9,6 @@ from orchestrator.config.loader import RESERVED, Config
 from orchestrator.config.profile import Profile
 from orchestrator.config.server import Server
 from orchestrator.gateway import builtins
-from orchestrator.gateway.judge import Judge
 from orchestrator.gateway.pins import Pins
 from orchestrator.gateway.search import ToolIndex
 from orchestrator.policy.decide import offered
@@ -33,7 +32,6 @@ class Terms:
 
     def __init__(self, server: Server, profiles: Sequence[Profile]) -> None:
         self.server, self.profiles = server, profiles
-        self.judge = Judge(profiles)
         self.name = "+".join(profile.name for profile in profiles)
         self.durable = any(profile.durable for profile in profiles)
         self.sampling = all(profile.sampling == "allow" for profile in profiles)
@@ -42,6 +40,8 @@ class Terms:
         self.timeout = min(profile.timeout for profile in profiles)
         self.max_timeout = min(profile.max_timeout for profile in profiles)
         self.max_result = min((profile.max_result for profile in profiles if profile.max_result), default=None)
+        self.tools: dict[str, Route] = {}
+        """By the server's own names."""
         self._methods: dict[str, Route] = {}
 
     @classmethod
@@ -116,14 +116,14 @@ class Catalog:
 
     @cached_property
     def builtins(self) -> dict[str, Json]:
-        wanted = [*builtins.SEARCH] if self.search else []
+        wanted = [*(builtins.SEARCH if self.search else ()), *builtins.ALWAYS]
         wanted += [builtins.READ_RESULT] if any(terms.max_result for terms in self.terms.values()) else []
         return {definition["name"]: definition for definition in wanted}
 
-    @property
-    def instructions(self) -> str:
+    def instructions(self, *own: str) -> str:
+        """The gateway's words come first, since clients cut the end."""
         searching = [builtins.SEARCH_INSTRUCTIONS.format(servers=", ".join(self.offers))] if self.search else []
-        return "\n\n".join([_INSTRUCTIONS, *searching, *self._instructions])
+        return "\n\n".join(filter(None, [_INSTRUCTIONS, *own, *searching, *self._instructions]))
 
     def listing(self, version: str) -> msgspec.Raw:
         """The tools' array, encoded once for each revision."""
@@ -146,7 +146,7 @@ class Catalog:
         for name in [*(name for name in accepted if name in now.tools), *(n for n in now.tools if n not in accepted)]:
             withheld = accepted.get(name) != now.tools[name]
             route = Route(terms, name, now.tools[name] if withheld else accepted[name], withheld=withheld)
-            self.tools[_free_name(server, name, self.tools)] = route
+            self.tools[_free_name(server, name, self.tools)] = terms.tools[name] = route
         for name in now.prompts:
             self.prompts[_free_name(server, name, self.prompts)] = terms, name
         if text := visible(entry.offer.instructions).strip()[:MAX_INSTRUCTIONS]:
@@ -156,7 +156,7 @@ class Catalog:
 
 def _free_name(server: Server, name: str, taken: dict[str, Route] | dict[str, tuple[Terms, str]]) -> str:
     public = names.public_name(server.prefix, name)
-    while public in taken or public.lower().startswith(f"{RESERVED}__"):
+    while public in taken or public in builtins.NAMES or public.lower().startswith(f"{RESERVED}__"):
         public = names.public_name(server.name, public)
     return public
 

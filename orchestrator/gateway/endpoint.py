@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ import msgspec
 from orchestrator.audit.records import Status
 from orchestrator.config.errors import UserError
 from orchestrator.config.loader import Config
+from orchestrator.config.profile import Profile
 from orchestrator.config.settings import Settings
 from orchestrator.gateway.caller import Caller, Parking, client_name
 from orchestrator.gateway.fleet import Fleet
@@ -20,6 +21,7 @@ from orchestrator.gateway.instance import Instance
 from orchestrator.gateway.pages import Pages
 from orchestrator.gateway.pipeline import Pipeline
 from orchestrator.gateway.router import Router
+from orchestrator.gateway.services import Services
 from orchestrator.gateway.session import Connection, Reply, Session
 from orchestrator.gateway.tasks import spawn
 from orchestrator.policy.model import Decision
@@ -36,10 +38,13 @@ _ANSWERED = Decision("L1", "allow", "gateway", "the gateway answers this itself"
 class Gateway:
     def __init__(self, host: Host, settings: Settings, config: Config) -> None:
         self.settings, self._recorder = settings, host.recorder
+        self._services = services = Services(host.home, host.recorder)
+        self.gate, self.asking = services.gate, services.asking
+        self.history, self.memory = services.history, services.memory
         self.fleet = Fleet(host, settings, config, self)
         self._pages = Pages(host.home.state)
-        self._pipeline = Pipeline(host.recorder, self.fleet.pool, self._pages)
-        self.router = Router(self.fleet, self._pipeline, self._pages)
+        self._pipeline = Pipeline(services, self.fleet, self._pages)
+        self.router = Router(self.fleet, services, self._pipeline, self._pages)
         self._subscriptions = self.router.subscriptions
         self._parking = Parking()
         self._serving: set[asyncio.Task[None]] = set()
@@ -69,6 +74,7 @@ class Gateway:
         for caller in list(connection.callers.values()):
             caller.cancel()
         self._subscriptions.disconnect(connection)
+        self.gate.close_session(connection.session)
         self._pages.forget(connection.session.id)
         spawn(self.fleet.pool.stop(lambda key: key.session == connection.session.id, "its client has gone"))
 
@@ -81,6 +87,7 @@ class Gateway:
         for task in self._serving:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
+        await self._services.close()
 
     def receive(self, connection: Connection, data: bytes, reply: Reply) -> None:
         """One JSON text. `reply.finish` is called exactly once."""
@@ -229,6 +236,19 @@ class Gateway:
         if terms is None:
             raise RpcError(messages.INTERNAL_ERROR, "the server has been removed")
         return await self._pipeline.questions.pushed(terms, request, to)
+
+    def opened(self, instance: Instance) -> None:
+        name, link = instance.server.name, instance.link
+
+        def profiles() -> Sequence[Profile]:
+            session = instance.owner.session if instance.owner else Session(None)
+            terms = self.fleet.catalog(session).terms.get(name)
+            return terms.profiles if terms else [self.fleet.config.profile(self.settings.profile)]
+
+        link.egress.set_asker(self.asking.destination_asker(instance.server, profiles, instance.workspace))
+        if link.writable:
+            self.history.warm(link.writable, link.meter.read)
+            link.closed.add_done_callback(lambda _: self.history.cool(link.writable, link.meter.read))
 
     def listed(self, instance: Instance, changed: set[str]) -> None:
         if instance in self.fleet.pool.instances(instance.server.name) and not self.fleet.observe(instance):

@@ -5,101 +5,125 @@ import time
 from orchestrator.config.errors import UserError
 from orchestrator.gateway.caller import MAX_ROUNDS, Caller
 from orchestrator.gateway.catalog import Route
+from orchestrator.gateway.history.keeper import History
 from orchestrator.gateway.instance import Instance
 from orchestrator.gateway.pool import Pool, key_for
 from orchestrator.gateway.questions import Questions
 from orchestrator.gateway.upstream import Lost
+from orchestrator.policy.model import Call, Decision, Facts
 from orchestrator.protocol import eras, messages
 from orchestrator.protocol.messages import Json, RpcError
 
 _MEDIATED = frozenset(eras.NEEDS.values())
 
 
-class Trip:
-    """One call. `instance` is the last one that it was sent to."""
+class Passage:
+    """One call, and what has been settled about it so far."""
 
-    __slots__ = ("_call_id", "_caller", "_pool", "_questions", "_route", "instance", "since")
+    id: str
+    decision: Decision
+    facts: Facts
+    size: int
+    """Of its arguments."""
+    durable: bool
+    instance: Instance | None = None
+    """The last one that it was sent to."""
+    ends_itself = False
+    """It was approved, and runs on whether or not its client waits."""
+    recorded = False
+    """Its outcome is in the journal."""
 
-    def __init__(self, pool: Pool, questions: Questions, caller: Caller, route: Route, call_id: str) -> None:
-        self._pool, self._questions, self._caller, self._route, self._call_id = pool, questions, caller, route, call_id
-        self.instance: Instance | None = None
-        self.since = time.time()
+    def __init__(self, caller: Caller, route: Route, method: str, params: Json) -> None:
+        """`params` becomes its own, and loses what belongs to the client's hop or is not mediated."""
+        self.caller, self.route, self.method, self.params = caller, route, method, params
+        self.begun, self.since = time.perf_counter(), time.time()
+        params.pop("task", None)
+        if (meta := params.pop("_meta", None)) and (kept := {k: v for k, v in meta.items() if k not in eras.PER_HOP}):
+            params["_meta"] = kept
+        self.call = Call(method, route.tool, (params.get("arguments") or {}) if method == "tools/call" else params)
+        """As it is sent, after any rewrite."""
 
-    async def run(self, method: str, params: Json, *, repeatable: bool) -> Json:
-        """The final result. Raises RpcError or Lost. A `repeatable` call is sent again once if its server crashes."""
+
+class Trips:
+    def __init__(self, pool: Pool, questions: Questions, history: History) -> None:
+        self._pool, self._questions, self._history = pool, questions, history
+
+    async def run(self, passage: Passage) -> Json:
+        """The final result. Raises RpcError or Lost. A read is sent again once if its server crashes."""
+        params, name = passage.params, passage.route.server.name
         for _ in range(MAX_ROUNDS):
             try:
-                result = await self._send(method, params)
+                result = await self._send(passage, params)
             except Lost as lost:
-                reached = self.instance is not None
-                if not (reached and (lost.status == "unavailable" or (repeatable and lost.status == "crash"))):
+                repeatable = lost.status == "unavailable" or (lost.status == "crash" and passage.decision.risk == "L1")
+                if passage.instance is None or not repeatable:
                     raise
-                result = await self._send_again(method, params, lost)
+                result = await self._send_again(passage, params, lost)
             except RpcError as error:
                 if error.code != messages.URL_ELICITATION_REQUIRED:
                     raise
-                await self._visit_urls(error)
+                await self._visit_urls(passage, error)
                 continue
             kind = result.get("resultType", "complete")
             if kind == "complete":
                 return result
             if kind != "input_required":
-                raise Lost("error", f"{self._route.server.name} answered with a kind of result that was not agreed")
-            params = await self._with_answers(params, result)
-        raise Lost("error", f"{self._route.server.name} still wanted input after {MAX_ROUNDS} rounds")
+                raise Lost("error", f"{name} answered with a kind of result that was not agreed")
+            params = await self._with_answers(passage, params, result)
+        raise Lost("error", f"{name} still wanted input after {MAX_ROUNDS} rounds")
 
-    async def _send_again(self, method: str, params: Json, first: Lost) -> Json:
+    async def _send_again(self, passage: Passage, params: Json, first: Lost) -> Json:
         try:
-            return await self._send(method, params)
+            return await self._send(passage, params)
         except Lost as second:
             raise (first if second.status == "unavailable" else second) from None
 
-    async def _send(self, method: str, params: Json) -> Json:
-        route, caller = self._route, self._caller
-        key = key_for(route.server, caller.session)
-        instance = self._pool.running(key)
-        if instance is None:
+    async def _send(self, passage: Passage, params: Json) -> Json:
+        caller = passage.caller
+        key = key_for(passage.route.server, caller.session)
+        try:
+            instance = self._pool.running(key) or await self._pool.get(key, caller.connection)
+            if not instance.link.writable:
+                return await self._exchange(passage, params, instance)
+            roots, workspace = instance.link.writable, caller.session.workspace
+            watch = await self._history.before(passage.id, roots, workspace, passage.call, passage.facts)
             try:
-                instance = await self._pool.get(key, caller.connection)
-            except UserError as error:
-                raise Lost("unavailable", str(error)) from None
-        upstream = instance.upstream
-        if method == "tools/call" and upstream.tools.get(route.tool.name) != route.tool.definition:
+                # Saving the files took time, in which a secret may have appeared among them.
+                instance = self._pool.running(key) or await self._pool.get(key, caller.connection)
+                return await self._exchange(passage, params, instance)
+            finally:
+                await self._history.after(watch)
+        except UserError as error:
+            raise Lost("unavailable", str(error)) from None
+
+    async def _exchange(self, passage: Passage, params: Json, instance: Instance) -> Json:
+        route, caller, upstream = passage.route, passage.caller, instance.upstream
+        if passage.method == "tools/call" and upstream.tools.get(route.tool.name) != route.tool.definition:
             raise Lost("denied", "its definition is no longer the accepted one; see `orchestrator review`")
         if upstream.version == eras.MODERN:
-            params = params | {"_meta": params.get("_meta", {}) | self._envelope(instance)}
+            params = params | {"_meta": params.get("_meta", {}) | _envelope(passage, instance)}
         elif caller.log_level == "debug":
             instance.want_logs()
-        self.instance = instance
-        instance.enter(self._call_id)
+        passage.instance = instance
+        instance.enter(passage.id)
         try:
-            return await upstream.request(method, params, route.timeout, caller, route.terms.max_timeout)
+            return await upstream.request(passage.method, params, route.timeout, caller, route.terms.max_timeout)
         finally:
-            instance.leave(self._call_id)
+            instance.leave(passage.id)
 
-    def _envelope(self, instance: Instance) -> Json:
-        caller, sampling = self._caller, self._route.terms.sampling
-        capabilities = {
-            name: value
-            for name, value in caller.capabilities.items()
-            if name in _MEDIATED and (sampling or name != "sampling")
-        }
-        return instance.upstream.envelope(capabilities, caller.log_level)
-
-    async def _with_answers(self, params: Json, result: Json) -> Json:
+    async def _with_answers(self, passage: Passage, params: Json, result: Json) -> Json:
         """The server's own state stays here. The client holds only a handle to the parked call."""
+        caller = passage.caller
         params = {key: value for key, value in params.items() if key not in ("inputResponses", "requestState")}
         if requests := result.get("inputRequests"):
-            params["inputResponses"] = await self._questions.ask(
-                self._route.terms, requests, self._caller, self._caller.ask
-            )
+            params["inputResponses"] = await self._questions.ask(passage.route.terms, requests, caller, caller.ask)
         if "requestState" in result:
             params["requestState"] = result["requestState"]
         return params
 
-    async def _visit_urls(self, error: RpcError) -> None:
+    async def _visit_urls(self, passage: Passage, error: RpcError) -> None:
         """A legacy server's way to say that the person must open a link first, and the call then be repeated."""
-        data = error.error.get("data")
+        data, caller = error.error.get("data"), passage.caller
         links = eras.objects(data.get("elicitations")) if type(data) is dict else []
         requests = {
             f"link{n}": {"method": "elicitation/create", "params": link | {"mode": "url"}}
@@ -109,7 +133,17 @@ class Trip:
         async def pass_on(labelled: dict[str, Json]) -> Json:
             raise RpcError(error.code, str(error), {"elicitations": [one["params"] for one in labelled.values()]})
 
-        send = self._caller.ask if self._caller.version == eras.MODERN else pass_on
-        answers = await self._questions.ask(self._route.terms, requests, self._caller, send) if links else {}
+        send = caller.ask if caller.version == eras.MODERN else pass_on
+        answers = await self._questions.ask(passage.route.terms, requests, caller, send) if links else {}
         if not links or any(answer.get("action") != "accept" for answer in eras.objects([*answers.values()])):
             raise RpcError(messages.INTERNAL_ERROR, f"{error} (the link was not opened)")
+
+
+def _envelope(passage: Passage, instance: Instance) -> Json:
+    caller, sampling = passage.caller, passage.route.terms.sampling
+    capabilities = {
+        name: value
+        for name, value in caller.capabilities.items()
+        if name in _MEDIATED and (sampling or name != "sampling")
+    }
+    return instance.upstream.envelope(capabilities, caller.log_level)

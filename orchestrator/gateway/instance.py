@@ -33,6 +33,9 @@ class Observer(Protocol):
     async def answer(self, instance: "Instance", request: Json, to: Caller | Connection | None) -> Json:
         """The result for a server's request, from the client that it belongs to. Raises RpcError."""
 
+    def opened(self, instance: "Instance") -> None:
+        """Its sandbox has started, and has not been greeted yet."""
+
     def listed(self, instance: "Instance", changed: set[str]) -> None: ...
 
     def updated(self, instance: "Instance", params: Json) -> None: ...
@@ -63,6 +66,7 @@ class Instance:
     async def start(self, installed: Installed | None, era: str, *, sampling: bool, root_allowed: bool) -> None:
         await self.link.open(installed, root_allowed=root_allowed)
         self.link.closed.add_done_callback(self._ended)
+        self._observer.opened(self)
         capabilities = {"elicitation": {"form": {}, "url": {}}, "roots": {"listChanged": True}}
         try:
             self._greeting = await handshake.greet(

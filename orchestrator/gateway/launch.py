@@ -44,6 +44,9 @@ class Link:
         self.sandbox: str | None = None
         self.guard: Guard | None = None
         self.user: tuple[int, int] | None = None
+        self.writable: Sequence[Path] = ()
+        """The real paths of its writable mounts."""
+        self.meter = Meter()
         self.stderr_log = Stderr(upstream.log)
         self.closed: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.stale: str | None = None
@@ -147,7 +150,6 @@ class Link:
         secrets = host.recorder.secrets
         command = [*installed.command, *(server.expand(text, workspace, secrets) for text in manifest.args)]
         env = installed.env | {key: server.expand(text, workspace, secrets) for key, text in manifest.env.items()}
-        meter = Meter()
         self.guard = guard = await Guard.open(
             server,
             workspace,
@@ -155,9 +157,12 @@ class Link:
             forbidden=engine_sockets(),
             on_stale=self._on_stale,
             report=lambda text: host.recorder.event("quarantine", server.name, text, notice=True),
-            cpu_time=meter.read,
+            cpu_time=self.meter.read,
         )
-        self.user = guard.user
+        self.user, self.writable = (
+            guard.user,
+            [Path(mount.path).resolve() for mount in server.mounts(workspace) if mount.mode == "rw"],
+        )
         if guard.user is not None and guard.user[0] == 0 and not (root_allowed or manifest.user == "root"):
             raise UserError(
                 f"{server.name} would run as root, because root owns its mounts. Give them to another user, "
@@ -181,7 +186,7 @@ class Link:
         self._box, self.egress = await open_sandbox(
             host.runtime, spec, self._allowed(server), host.recorder.append, self
         )
-        meter.pid = self._box.pid
+        self.meter.pid = self._box.pid
         if not self.check():
             self._on_stale(str(self.stale))
 

@@ -1,171 +1,245 @@
-"""The way of a call: policy, journal, server, redaction, journal, client.
+"""The way of a call: policy, journal, the person if need be, server, redaction, journal, client.
 
 Nothing is forwarded before its record is written, and no reply leaves before its outcome is.
 """
 
 import asyncio
-import time
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from msgspec.structs import replace
 
 from orchestrator.audit.records import Status
+from orchestrator.gateway import outcomes
 from orchestrator.gateway.caller import Caller
 from orchestrator.gateway.catalog import Route
-from orchestrator.gateway.forward import Trip
-from orchestrator.gateway.judge import Rates
+from orchestrator.gateway.fleet import Fleet
+from orchestrator.gateway.forward import Passage, Trips
+from orchestrator.gateway.outcomes import Outcome
 from orchestrator.gateway.pages import Pages
-from orchestrator.gateway.pool import Pool
 from orchestrator.gateway.questions import Questions, Refused
-from orchestrator.gateway.recorder import PREVIEW, Recorder
 from orchestrator.gateway.resources import note_links
+from orchestrator.gateway.services import Services
 from orchestrator.gateway.upstream import Lost
 from orchestrator.policy.model import Call, Decision, Facts
 from orchestrator.protocol import eras, messages
 from orchestrator.protocol.messages import Json, RpcError, encode
 
-Outcome = Json | RpcError
+Ending = tuple[Status, Outcome]
 _PAGED = ("tools/call", "resources/read")
+_WITHHELD = Decision(
+    "L3",
+    "deny",
+    "review",
+    "its definition is new or has changed, and the user has not accepted it yet",
+    "Ask the user to run `orchestrator review`.",
+)
 
 
 class Pipeline:
-    def __init__(self, recorder: Recorder, pool: Pool, pages: Pages) -> None:
-        self._recorder, self._pool, self._pages = recorder, pool, pages
-        self._rates = Rates()
-        self.questions = Questions(recorder, self._rates)
+    def __init__(self, services: Services, fleet: Fleet, pages: Pages) -> None:
+        self._recorder, self._gate, self._asking = services.recorder, services.gate, services.asking
+        self._memory, self._fleet, self._pages = services.memory, fleet, pages
+        self.questions = Questions(services.recorder, services.gate)
+        self._trips = Trips(fleet.pool, self.questions, services.history)
 
     async def call(self, caller: Caller, route: Route, params: Json) -> None:
         """Answer the caller. `params` are the client's, with the server's own name for what they address."""
-        begun, method, recorder = time.perf_counter(), caller.method, self._recorder
-        params = _for_the_server(params)
-        is_tool = method == "tools/call"
-        arguments = (params.get("arguments") or {}) if is_tool else params
-        encoded = encode(arguments)
-        decision, facts = self._judge(caller, route, Call(method, route.tool, arguments))
-        target = route.server.name, method, route.tool.name if is_tool else None
-        try:
-            call_id = recorder.started(
-                caller.session, caller.client, route.terms.name, target, arguments, encoded, decision, facts
-            )
-        except OSError:
-            caller.finish(
-                _failure(method, f"Nothing was run: {recorder.problem}. Tell the user.", messages.INTERNAL_ERROR)
-            )
+        passage = Passage(caller, route, caller.method, params)
+        if not await self._admit(passage):
+            caller.finish(outcomes.not_run(passage.method, self._recorder.problem))
             return
-        if decision.verdict != "allow":
-            status, outcome = self._refuse(call_id, method, route, decision)
-            caller.finish(self._record(caller, call_id, begun, len(encoded), status, outcome, None, None) or outcome)
-            return
-        if decision.arguments is not None:
-            params["arguments"] = decision.arguments
-        durable = route.terms.durable and decision.risk != "L1"
-        trip = Trip(self._pool, self.questions, caller, route, call_id)
+        verdict, asking = passage.decision.verdict, self._asking
         try:
-            status, outcome = await self._travel(trip, method, params, decision, durable)
-        except asyncio.CancelledError:
-            recorder.ended(call_id, "cancelled", begun, "", (len(encoded), 0), _sandbox(trip))
+            if verdict == "deny":
+                status, outcome = self._refuse(passage)
+            elif verdict == "ask" or (asking.owed and asking.is_retry(caller, route, passage.call)):
+                status, outcome = await self._hold(passage)
+            else:
+                status, outcome = await self._execute(passage)
+        except BaseException as error:
+            if not passage.ends_itself:
+                self._end_abruptly(passage, error)
             raise
-        except Exception as error:
-            recorder.ended(call_id, "error", begun, repr(error), (len(encoded), 0), _sandbox(trip))
-            raise
-        if type(outcome) is dict:
-            note_links(caller.session, route.server.name, outcome)
-        reply = self._record(caller, call_id, begun, len(encoded), status, outcome, trip, route.terms.max_result)
-        if durable and reply is not None and not await self._sync():
-            reply = None
-        caller.finish(_unrecorded(method, recorder.problem) if reply is None else reply)
-
-    def admit(self, caller: Caller, route: Route, params: Json) -> None:
-        """Judge and record a request that the gateway makes for a client in its own way. Raises RpcError."""
-        begun, method, encoded = time.perf_counter(), route.tool.name, encode(params)
-        decision, facts = self._judge(caller, route, Call(method, route.tool, params))
-        target = route.server.name, method, None
-        try:
-            call_id = self._recorder.started(
-                caller.session, caller.client, route.terms.name, target, params, encoded, decision, facts
-            )
-        except OSError:
-            raise RpcError(messages.INTERNAL_ERROR, f"Nothing was run: {self._recorder.problem}.") from None
-        status: Status = "ok"
-        refusal = None
-        if decision.verdict != "allow":
-            status, refusal = self._refuse(call_id, method, route, decision)
-        self._recorder.ended(call_id, status, begun, str(refusal or ""), (len(encoded), 0))
-        if isinstance(refusal, RpcError):
-            raise refusal
-
-    def _judge(self, caller: Caller, route: Route, call: Call) -> tuple[Decision, Facts]:
-        if route.withheld:
-            reason = "its definition is new or has changed, and the user has not accepted it yet"
-            return Decision("L3", "deny", "review", reason, "Ask the user to run `orchestrator review`."), Facts()
-        session = caller.session
-        decision, facts = route.terms.judge.judge(call, session.workspace, session.state, self._rates)
-        if decision.verdict != "deny" and call.method == "tools/call":
-            sent = call.arguments if decision.arguments is None else decision.arguments
-            if problem := route.checker.problem(sent):
-                decision = replace(decision, verdict="deny", rule="schema", reason=problem, instead="")
-        return decision, facts
-
-    def _refuse(self, call_id: str, method: str, route: Route, decision: Decision) -> tuple[Status, Outcome]:
-        name, reason = route.tool.qualified, decision.reason.rstrip(".")
-        if decision.rule == "schema":
-            text = f"Invalid arguments for {name}: {reason}. Nothing was run."
-            return "invalid_arguments", _failure(method, text, messages.INVALID_PARAMS)
-        if decision.refused is not None:
-            self._recorder.refused_destination(call_id, route.server.name, *decision.refused, decision.reason)
-        if decision.verdict == "ask":
-            reason += ". It needs the user's approval, which the orchestrator cannot ask for yet"
-        instead = decision.instead or "Tell the user, who can allow it with a rule in a profile."
-        text = f"The orchestrator refused {name} ({decision.risk}, rule {decision.rule}): {reason}. {instead}"
-        return "denied", _failure(method, text, messages.REFUSED)
-
-    async def _travel(
-        self, trip: Trip, method: str, params: Json, decision: Decision, durable: bool
-    ) -> tuple[Status, Outcome]:
-        if durable and not await self._sync():
-            return "unavailable", _failure(
-                method, f"Nothing was run: {self._recorder.problem}.", messages.INTERNAL_ERROR
-            )
-        status: Status
-        outcome: Outcome
-        try:
-            outcome = await trip.run(method, params, repeatable=decision.risk == "L1")
-            status = "tool_error" if outcome.get("isError") is True else "ok"
-        except Refused as refused:
-            return "denied", _failure(method, str(refused), refused.code)
-        except RpcError as error:
-            status, outcome = "error", error
-        except Lost as lost:
-            status, outcome = lost.status, _failure(method, _explained(lost, decision), messages.INTERNAL_ERROR)
-        notes = list(decision.notes)
-        if status != "ok" and trip.instance is not None and (denials := await trip.instance.denials(trip.since)):
-            notes.append(denials.strip())
-        return status, _with_notes(outcome, notes) if notes else outcome
-
-    def _record(
-        self,
-        caller: Caller,
-        call_id: str,
-        begun: float,
-        sent: int,
-        status: Status,
-        outcome: Outcome,
-        trip: Trip | None,
-        most: int | None,
-    ) -> msgspec.Raw | RpcError | None:
-        """Write the outcome and return the reply, or None if it could not be written."""
-        reply: msgspec.Raw | RpcError
-        if isinstance(outcome, RpcError):
-            reply, text = eras.error_for(caller.version, caller.method, outcome), str(outcome)
-            size = len(text)
+        reply, size = self._reply(passage, outcome)
+        if not passage.ends_itself:
+            self._end(passage, status, outcome, size)
+        if passage.instance is not None and not (passage.recorded and (not passage.durable or await self._sync())):
+            caller.finish(outcomes.unrecorded(passage.method, self._recorder.problem))
         else:
-            data = caller.encoded(outcome)
-            size, text = len(data), _preview(outcome, data)
-            if most is not None and size > most and caller.method in _PAGED:
-                data = caller.encoded(self._pages.cut(caller.session.id, messages.decode(data), most))
-            reply = msgspec.Raw(data)
-        written = self._recorder.ended(call_id, status, begun, text, (sent, size), _sandbox(trip))
-        return reply if written else None
+            caller.finish(reply)
+
+    async def admit(self, caller: Caller, route: Route, params: Json) -> None:
+        """Judge and record a request that the gateway then makes in its own way. Raises RpcError."""
+        passage = Passage(caller, route, route.tool.name, params)
+        if not await self._admit(passage):
+            raise RpcError(messages.INTERNAL_ERROR, f"Nothing was run: {self._recorder.problem}.")
+        ending: Ending = ("ok", {}) if passage.decision.verdict == "allow" else self._refuse(passage)
+        self._end(passage, *ending, 0)
+        if isinstance(ending[1], RpcError):
+            raise ending[1]
+
+    async def _admit(self, passage: Passage, on_behalf_of: str | None = None) -> bool:
+        """Judge the call and write its record. False if that cannot be written."""
+        caller, route, asked = passage.caller, passage.route, passage.call
+        encoded = encode(asked.arguments)
+        decision, passage.facts = await self._judge(passage, route, encoded)
+        if decision.arguments is not None:
+            passage.params["arguments"] = decision.arguments
+            passage.call = Call(asked.method, route.tool, decision.arguments)
+        is_tool = asked.method == "tools/call"
+        if is_tool and decision.verdict != "deny" and (problem := route.checker.problem(passage.call.arguments)):
+            decision = replace(decision, verdict="deny", rule="schema", reason=problem, instead="")
+        if on_behalf_of and decision.verdict != "deny" and (decision.risk, decision.verdict) != ("L1", "allow"):
+            decision = replace(decision, verdict="deny", rule="preview", reason="a preview may only read")
+        passage.decision, passage.size = decision, len(encoded)
+        passage.durable = route.terms.durable and decision.risk != "L1"
+        target = route.server.name, asked.method, route.tool.name if is_tool else None
+        client = on_behalf_of or caller.client
+        try:
+            passage.id = self._recorder.started(
+                caller.session, client, route.terms.name, target, asked.arguments, encoded, decision, passage.facts
+            )
+        except OSError:
+            return False
+        return True
+
+    async def _judge(self, passage: Passage, route: Route, encoded: bytes) -> tuple[Decision, Facts]:
+        if route.withheld:
+            return _WITHHELD, Facts()
+        call = passage.call if route is passage.route else Call(passage.method, route.tool, passage.call.arguments)
+        return await self._gate.judge(call, encoded, route.terms.profiles, passage.caller.session)
+
+    def _refuse(self, passage: Passage) -> Ending:
+        decision, route, more = passage.decision, passage.route, ""
+        if decision.refused is not None:
+            self._recorder.refused_destination(passage.id, route.server.name, *decision.refused, decision.reason)
+            more = self._asking.ask_about_host(passage.caller, route, passage.id, *decision.refused)
+        status, outcome = outcomes.refusal(passage.method, route.tool.qualified, decision, more)
+        self._observe(passage, status, outcome)
+        return status, outcome
+
+    async def _hold(self, passage: Passage) -> Ending:
+        async def run() -> Ending:
+            """This outlives a client that gives up, so it writes the outcome itself."""
+            passage.ends_itself = True
+            try:
+                status, outcome = await self._no_longer_allowed(passage) or await self._execute(passage)
+            except BaseException as error:
+                self._end_abruptly(passage, error)
+                raise
+            self._end(passage, status, outcome, len(str(outcome) if isinstance(outcome, RpcError) else encode(outcome)))
+            return status, outcome
+
+        held = await self._asking.hold(
+            passage.caller,
+            passage.route,
+            passage.call,
+            passage.decision,
+            passage.facts,
+            passage.id,
+            details=self._details(passage),
+            run=run,
+        )
+        if not passage.ends_itself:
+            self._observe(passage, held.status, held.outcome)
+        elif held.status == "waiting":
+            passage.recorded = True  # It is still running, so there is no result to withhold.
+        return held.status, held.outcome
+
+    async def _no_longer_allowed(self, passage: Passage) -> Ending | None:
+        """The configuration may have changed while the person was thinking."""
+        old = passage.route
+        terms = self._fleet.catalog(passage.caller.session).terms.get(old.server.name)
+        if terms is old.terms:
+            return None
+        route = None
+        if terms is not None:
+            route = terms.method(old.tool.name) if old.tool.is_method else terms.tools.get(old.tool.name)
+        if route is None:
+            return "denied", outcomes.not_run(passage.method, f"{old.tool.qualified} is no longer offered")
+        decision, _ = await self._judge(passage, route, encode(passage.call.arguments))
+        return outcomes.refusal(passage.method, old.tool.qualified, decision) if decision.verdict == "deny" else None
+
+    def _details(self, passage: Passage) -> Callable[[], Awaitable[list[str]]]:
+        """What an SQL statement would change, found with reads that are judged and recorded like any other."""
+        routes = {name: route for name, route in passage.route.terms.tools.items() if route.offered}
+
+        async def query(tool: str, arguments: Json) -> Json | None:
+            read = Passage(passage.caller, routes[tool], "tools/call", {"name": tool, "arguments": arguments})
+            if not await self._admit(read, on_behalf_of="preview"):
+                return None
+            try:
+                status, outcome = ("denied", {}) if read.decision.verdict != "allow" else await self._travel(read)
+            except BaseException as error:
+                self._end_abruptly(read, error)
+                raise
+            self._end(read, status, {}, 0)  # The rows are not masked yet, and are for the person alone.
+            return outcome if status == "ok" and isinstance(outcome, dict) else None
+
+        async def details() -> list[str]:
+            if not _has_sql(passage.call):
+                return []
+            tools = {name: route.tool for name, route in routes.items()}
+            return await sqlguard.preview(passage.call, passage.route.terms.profiles, tools, query)
+
+        return details
+
+    async def _execute(self, passage: Passage) -> Ending:
+        if passage.durable and not await self._sync():
+            return "unavailable", outcomes.not_run(passage.method, self._recorder.problem)
+        status, outcome = await self._travel(passage)
+        call, session = passage.call, passage.caller.session
+        if call.effects and _has_sql(call):
+            outcome = _masked(passage, outcome)
+        self._observe(passage, status, outcome)
+        notes = list(passage.decision.notes)
+        if status != "ok" and passage.instance and (denials := await passage.instance.denials(passage.since)):
+            notes.append(denials.strip())
+        if reminder := self._memory.reminder(
+            call, session, status, outcomes.preview(outcome) if status != "ok" else ""
+        ):
+            notes.append(reminder)
+        if type(outcome) is dict:
+            note_links(session, passage.route.server.name, outcome)
+        return status, outcomes.with_notes(outcome, notes) if notes else outcome
+
+    async def _travel(self, passage: Passage) -> Ending:
+        try:
+            result = await self._trips.run(passage)
+        except Refused as refused:
+            return "denied", outcomes.failure(passage.method, str(refused), refused.code)
+        except RpcError as error:
+            return "error", error
+        except Lost as lost:
+            return lost.status, outcomes.lost(passage.method, lost, passage.decision)
+        return "tool_error" if result.get("isError") is True else "ok", result
+
+    def _observe(self, passage: Passage, status: Status, outcome: Outcome) -> None:
+        approved = passage.ends_itself
+        self._gate.observe(passage.id, passage.call, passage.facts, passage.caller.session, status, outcome, approved)
+
+    def _reply(self, passage: Passage, outcome: Outcome) -> tuple[msgspec.Raw | RpcError, int]:
+        """The outcome as the client gets it, and its size before any cut."""
+        caller, most = passage.caller, passage.route.terms.max_result
+        if isinstance(outcome, RpcError):
+            return eras.error_for(caller.version, passage.method, outcome), len(str(outcome))
+        data = caller.encoded(outcome)
+        if most is not None and len(data) > most and passage.method in _PAGED:
+            first_page = self._pages.cut(caller.session.id, messages.decode(data), most)
+            return msgspec.Raw(caller.encoded(first_page)), len(data)
+        return msgspec.Raw(data), len(data)
+
+    def _end(self, passage: Passage, status: Status, outcome: Outcome, size: int) -> None:
+        sandbox = passage.instance.link.sandbox if passage.instance else None
+        text = outcomes.preview(outcome) if outcome else ""
+        passage.recorded = self._recorder.ended(passage.id, status, passage.begun, text, (passage.size, size), sandbox)
+
+    def _end_abruptly(self, passage: Passage, error: BaseException) -> None:
+        if isinstance(error, asyncio.CancelledError):
+            self._end(passage, "cancelled", {}, 0)
+        else:
+            self._end(passage, "error", RpcError(messages.INTERNAL_ERROR, repr(error)), 0)
 
     async def _sync(self) -> bool:
         try:
@@ -176,56 +250,12 @@ class Pipeline:
         return True
 
 
-def _for_the_server(params: Json) -> Json:
-    """Without what belongs to the client's own hop, or to features that are not mediated."""
-    params = dict(params)
-    params.pop("task", None)
-    if (meta := params.pop("_meta", None)) and (kept := {k: v for k, v in meta.items() if k not in eras.PER_HOP}):
-        params["_meta"] = kept
-    return params
+def _has_sql(call: Call) -> bool:
+    return any(effect.kind == "sql" for effect in call.effects)
 
 
-def _sandbox(trip: Trip | None) -> str | None:
-    return trip.instance.link.sandbox if trip and trip.instance else None
-
-
-def _failure(method: str, text: str, code: int) -> Outcome:
-    """A tool's failure is a result, so that the model reads it."""
-    return messages.text_result(text, error=True) if method == "tools/call" else RpcError(code, text)
-
-
-def _unrecorded(method: str, problem: str | None) -> Outcome:
-    text = f"The call ran and must not be repeated, but its result is withheld: {problem}. Tell the user."
-    return _failure(method, text, messages.INTERNAL_ERROR)
-
-
-def _explained(lost: Lost, decision: Decision) -> str:
-    if lost.status in ("unavailable", "denied"):
-        return f"Nothing was run: {lost}"
-    text = str(lost)
-    if lost.status == "timeout":
-        text += (
-            ", so the call was cancelled. The user can give it longer with `tools: {timeouts: ...}` in the manifest."
-        )
-    if decision.risk != "L1":
-        text += "\nThe outcome is unknown: the call may have taken effect. Check before repeating it."
-    return text
-
-
-def _with_notes(outcome: Outcome, notes: list[str]) -> Outcome:
+def _masked(passage: Passage, outcome: Outcome) -> Outcome:
+    call, profiles = passage.call, passage.route.terms.profiles
     if isinstance(outcome, RpcError):
-        return RpcError.relayed(outcome.error | {"message": "\n".join([str(outcome), *notes])})
-    if type(outcome.get("content")) is list:
-        outcome["content"].append({"type": "text", "text": "\n".join(f"[orchestrator] {note}" for note in notes)})
-    return outcome
-
-
-def _preview(result: Json, data: bytes) -> str:
-    """Longer than what is kept, so that a secret across the cut is recognised."""
-    content = result.get("content")
-    if type(content) is list and content and type(first := content[0]) is dict and type(first.get("text")) is str:
-        if len(content) == 1:
-            return first["text"]  # type: ignore[no-any-return]
-        texts = (block.get("text") for block in eras.objects(content[:20]))
-        return "\n".join(text[: 8 * PREVIEW] for text in texts if type(text) is str)
-    return data[: 8 * PREVIEW].decode(errors="ignore")
+        return RpcError(outcome.code, sqlguard.masked_error(call, profiles, str(outcome)))
+    return sqlguard.masked(call, profiles, outcome)

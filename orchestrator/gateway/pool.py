@@ -23,6 +23,8 @@ WORTH_WAITING = 4
 AUTOMATIC_RESTARTS = 5
 """After this many failures in a row a server starts again only when it is called."""
 STABLE_AFTER = 60
+ROOM_WAIT = 20
+"""Seconds that a start waits for one of the sandboxes in use to come free."""
 DRAIN = 30
 """Seconds that calls in flight get to finish when their server's manifest has changed."""
 
@@ -62,6 +64,7 @@ class Pool:
         self.slots: dict[Key, Slot] = {}
         self._one_start: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._leaving: dict[Instance, asyncio.Task[None]] = {}
+        self._launching = 0
         self._closed = False
 
     def instances(self, name: str | None = None) -> Iterator[Instance]:
@@ -143,7 +146,11 @@ class Pool:
                 await asyncio.sleep(wait)
             async with self._one_start[key.server]:
                 await self._make_room()
-                instance = await self._launch(key.server, Path(key.workspace) if key.workspace else None)
+                self._launching += 1
+                try:
+                    instance = await self._launch(key.server, Path(key.workspace) if key.workspace else None)
+                finally:
+                    self._launching -= 1
         except (UserError, OSError) as error:
             self._failed(slot, str(error))
             return
@@ -160,15 +167,15 @@ class Pool:
             spawn(_resubscribe(instance, uri))
 
     async def _make_room(self) -> None:
-        most = self._settings.max_sandboxes
-        while sum(1 for slot in self.slots.values() if slot.instance or slot.starting) > most:
-            idle = [(slot.instance.used, slot.key) for slot in self.slots.values() if slot.instance and _spare(slot)]
-            if not idle:
-                raise UserError(
-                    f"All {most} sandboxes are in use. Try again later, or raise ORCHESTRATOR_MAX_SANDBOXES."
-                )
-            key = min(idle, key=lambda pair: pair[0])[1]
-            await self.stop(key.__eq__, "another sandbox needed its place")
+        most, deadline = self._settings.max_sandboxes, time.monotonic() + ROOM_WAIT
+        while len(self.all_instances()) + self._launching >= most:
+            idle = {slot.key: slot.instance.used for slot in self.slots.values() if slot.instance and _spare(slot)}
+            if idle and not self._leaving:
+                await self.stop(min(idle, key=idle.__getitem__).__eq__, "another sandbox needed its place")
+            elif time.monotonic() < deadline:
+                await asyncio.sleep(0.1)
+            else:
+                raise UserError(f"All {most} sandboxes are in use. Try later, or raise ORCHESTRATOR_MAX_SANDBOXES.")
 
     def _stop_when_idle(self, slot: Slot, instance: Instance) -> None:
         if slot.instance is not instance:

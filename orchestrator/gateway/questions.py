@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.audit.records import Status
 from orchestrator.gateway.caller import Caller
 from orchestrator.gateway.catalog import Terms
-from orchestrator.gateway.judge import Rates
+from orchestrator.gateway.judge import Gate
 from orchestrator.gateway.recorder import Recorder
 from orchestrator.gateway.session import Connection, Session
 from orchestrator.policy.model import Call, Decision
@@ -33,8 +33,8 @@ class Refused(RpcError):
 
 
 class Questions:
-    def __init__(self, recorder: Recorder, rates: Rates) -> None:
-        self._recorder, self._rates = recorder, rates
+    def __init__(self, recorder: Recorder, gate: Gate) -> None:
+        self._recorder, self._gate = recorder, gate
 
     async def pushed(self, terms: Terms, request: Json, to: Caller | Connection | None) -> Json:
         """A legacy server's request."""
@@ -71,7 +71,7 @@ class Questions:
         status: Status = "error"
         answers: Json = {}
         try:
-            labelled = {key: self._admit(terms, key, request, to, opened) for key, request in requests.items()}
+            labelled = {key: await self._admit(terms, key, request, to, opened) for key, request in requests.items()}
             answers = await send(labelled)
             self._refuse_secrets(answers)
             status = "ok"
@@ -88,7 +88,7 @@ class Questions:
                 own: Status = "cancelled" if status == "ok" and not answer else status
                 self._recorder.ended(call_id, own, begun, answer.decode(), (0, len(answer)))
 
-    def _admit(
+    async def _admit(
         self, terms: Terms, key: str, request: Any, to: Caller | Connection | None, opened: dict[str, str]
     ) -> Json:
         method = request.get("method") if type(request) is dict else None
@@ -97,7 +97,7 @@ class Questions:
             raise RpcError(messages.METHOD_NOT_FOUND, f"a server may ask only for {', '.join(eras.NEEDS)}")
         session, name = to.session if to else _NOBODY, terms.server.name
         call = Call(method, terms.method(method).tool, params)
-        decision, facts = terms.judge.judge(call, session.workspace, session.state, self._rates)
+        decision, facts = await self._gate.judge(call, encode(params), terms.profiles, session)
         if to is None and decision.verdict == "allow":
             decision = _UNATTRIBUTABLE
         try:

@@ -14,13 +14,12 @@ from orchestrator.audit.journal import Journal
 from orchestrator.audit.records import CallEnded, CallStarted, EgressEvent, Event, Record, Status
 from orchestrator.audit.redaction import Redactor
 from orchestrator.gateway.session import Session
-from orchestrator.policy.model import Decision, Facts
+from orchestrator.policy.model import NO_FACTS, Decision, Facts
 from orchestrator.protocol.messages import encode
 
 PREVIEW = 1000
 """Characters of a result that the log keeps."""
 BYTES_PER_TOKEN = 4
-_NO_FACTS = Facts()
 _EMPTY, _NULL = msgspec.Raw(b"{}"), msgspec.Raw(b"null")
 
 log = logging.getLogger("orchestrator")
@@ -82,13 +81,13 @@ class Recorder:
         arguments: Any,
         encoded: bytes,
         decision: Decision,
-        facts: Facts = _NO_FACTS,
+        facts: Facts = NO_FACTS,
     ) -> str:
         """Record a request for (server, method, tool) and return its id. Raises OSError."""
         call_id = self.new_id()
         redactor = self.redactor
         server, method, tool = target
-        known = _EMPTY if facts == _NO_FACTS else self._json(msgspec.to_builtins(facts))
+        known = _EMPTY if facts == NO_FACTS else self._json(msgspec.to_builtins(facts))
         self.append(
             CallStarted(
                 ts=time.time(),

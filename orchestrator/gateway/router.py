@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import os
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -9,13 +10,16 @@ from urllib.parse import unquote, urlsplit
 from orchestrator.config import workspace
 from orchestrator.config.document import nearest
 from orchestrator.gateway import builtins
+from orchestrator.gateway.asking import Asking
 from orchestrator.gateway.caller import Caller
 from orchestrator.gateway.catalog import Catalog, Route
 from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.pages import Pages
 from orchestrator.gateway.pipeline import Pipeline
+from orchestrator.gateway.remembering import Remembering
 from orchestrator.gateway.resources import Resources
-from orchestrator.gateway.session import Session
+from orchestrator.gateway.services import Services
+from orchestrator.gateway.session import LOCAL, Session
 from orchestrator.gateway.subscriptions import Subscriptions
 from orchestrator.protocol import eras, messages, names
 from orchestrator.protocol.messages import Json, RpcError
@@ -33,13 +37,14 @@ CAPABILITIES = {
 }
 _LEGACY_ONLY = frozenset({"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
 _MODERN_ONLY = frozenset({"server/discover", "subscriptions/listen"})
+_BRIEFING = Remembering.RESOURCE["uri"]
 
 Forward = tuple[Route, Json]
 
 
 class Router:
-    def __init__(self, fleet: Fleet, pipeline: Pipeline, pages: Pages) -> None:
-        self._fleet, self._pages = fleet, pages
+    def __init__(self, fleet: Fleet, services: Services, pipeline: Pipeline, pages: Pages) -> None:
+        self._fleet, self._services, self._pages = fleet, services, pages
         self._resources = Resources(fleet.pool)
         self.subscriptions = Subscriptions(fleet.pool, self._resources, pipeline)
         self.first_lock: list[asyncio.Task[None]] = []
@@ -47,7 +52,12 @@ class Router:
         self._sessionless: dict[Path | None, Session] = {}
 
     def sessionless(self, folder: Path | None) -> Session:
-        return self._sessionless.get(folder) or self._sessionless.setdefault(folder, Session(folder))
+        """The same session for as long as the token and the workspace are, also after a restart."""
+        if folder not in self._sessionless:
+            session_id = hashlib.sha256(os.fsencode(f"{LOCAL}\0{folder}")).hexdigest()[:16]
+            self._sessionless[folder] = Session(folder, session_id=session_id)
+            self._services.gate.open_session(self._sessionless[folder], lapses=True)
+        return self._sessionless[folder]
 
     async def route(self, caller: Caller) -> Forward | Json:
         """A route with the params for it, or the gateway's own result. Raises RpcError."""
@@ -71,7 +81,11 @@ class Router:
             case "prompts/list":
                 return {"prompts": catalog.prompt_listing()}
             case "resources/list":
-                return {"resources": await self._resources.listing(catalog, connection, caller.session)}
+                listed = await self._resources.listing(catalog, connection, caller.session)
+                return {"resources": [*(item for item in listed if item["uri"] != _BRIEFING), Remembering.RESOURCE]}
+            case "resources/read" if params.get("uri") == _BRIEFING:
+                text = self._services.memory.briefing(caller.session)
+                return {"contents": [{"uri": _BRIEFING, "mimeType": Remembering.RESOURCE["mimeType"], "text": text}]}
             case "resources/templates/list":
                 return {"resourceTemplates": self._resources.templates(catalog)}
             case "resources/read":
@@ -100,7 +114,8 @@ class Router:
         return {}
 
     def introduction(self, session: Session) -> Json:
-        return {"capabilities": CAPABILITIES, "instructions": self._fleet.catalog(session).instructions}
+        own = Asking.INSTRUCTIONS, self._services.memory.instructions(session)
+        return {"capabilities": CAPABILITIES, "instructions": self._fleet.catalog(session).instructions(*own)}
 
     async def _tool(self, caller: Caller, params: Json) -> Forward | Json:
         name, arguments = params.get("name"), params.get("arguments")
@@ -110,6 +125,7 @@ class Router:
         route = catalog.route(name)
         if route is None:
             if name in catalog.builtins:
+                await self._settle_workspace(caller, None)
                 return await self._builtin(caller, catalog, params)
             route = await self._late_route(caller, name)
         if not caller.connection.workspace_is_settled:
@@ -134,6 +150,10 @@ class Router:
         definition, arguments = catalog.builtins[params["name"]], params.get("arguments") or {}
         if problem := Checker(definition["inputSchema"]).problem(arguments):
             return messages.text_result(f"Invalid arguments: {problem}", error=True)
+        if definition is builtins.SET_GOAL:
+            return self._services.gate.set_goal(caller.session, arguments)
+        if definition in Remembering.TOOLS:
+            return await self._services.memory.call_tool(caller.session, definition["name"], arguments)
         if definition is builtins.READ_RESULT:
             return self._pages.read(caller.session.id, arguments["result"], int(arguments.get("page", 2)))
         if definition is builtins.SEARCH_TOOLS:

@@ -101,7 +101,7 @@ class Subscriptions:
         terms = catalog.terms[name]
         if catalog.offers[name].capabilities["resources"].get("subscribe") is not True and not _lenient(catalog, name):
             raise RpcError(messages.METHOD_NOT_FOUND, f"{name} does not offer subscriptions")
-        self._pipeline.admit(caller, terms.method("resources/subscribe"), {"uri": own})
+        await self._pipeline.admit(caller, terms.method("resources/subscribe"), {"uri": own})
         key = key_for(terms.server, caller.session)
         return await self._resources.watch(
             key, caller.connection, own, lambda params: tell(update_for(str(uri), own, params))

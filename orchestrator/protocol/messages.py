@@ -36,7 +36,7 @@ _SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGN
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\x20\x21\x23-\x5b\x5d-\x7e]{0,256}")\s*'
 _SCALAR_MEMBER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"\\]{0,256}"\s*'
 _LEADING_ID = re.compile(rb"\s*\{\s*(?:" + _SCALAR_MEMBER + rb",\s*){0,2}" + _ID + rb"[,}]")
-_TRAILING_ID = re.compile(rb",\s*" + _ID + rb"(?:,\s*" + _SCALAR_MEMBER + rb"){0,2}\}\s*$")
+_TRAILING_ID = re.compile(rb'(?:\}|"2\.0")\s*,\s*' + _ID + rb"(?:,\s*" + _SCALAR_MEMBER + rb"){0,2}\}\s*$")
 EDGE = 1024
 """How much of each end of a message `salvage_id` reads."""
 

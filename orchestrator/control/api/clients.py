@@ -37,10 +37,18 @@ async def call_tool(request: Request, name: str, arguments: str, workspace: str 
 
 @method
 async def attach(
-    request: Request, session: str, workspace: str | None, given: bool, profile: str | None, search: bool, saved: Json
+    request: Request,
+    session: str,
+    workspace: str | None,
+    given: bool,
+    profile: str | None,
+    search: bool,
+    read_only: bool,
+    saved: Json,
 ) -> None:
     """Serve the MCP client on the two descriptors until it has finished. Notes hold what a later daemon would need."""
     own = Session(Path(workspace) if workspace else None, session_id=session, profile=profile, search=search)
+    request.daemon.gateway.gate.open_session(own, read_only=read_only)
     client = StdioClient(request.daemon.gateway, await _session(request, own), workspace_is_given=given)
     client.connection.restore(saved)
     client.connection.on_change = lambda: request.note(client.connection.saved())
