@@ -22,6 +22,9 @@ _ALWAYS = (
 )
 _READ_ONLY_DEVICES = 'mount -o remount,bind,ro /dev && exec "$@"'
 
+_NO_NODE = b"#!/bin/sh\necho 'node: not part of this sandbox' >&2\nexit 127\n"
+"""As on Docker. Python packages that find the host's, mcp-server-fetch among them, try to run `npm install`."""
+
 
 def program_path(name: str) -> str:
     if found := shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/bin:/bin"):
@@ -37,6 +40,7 @@ class Command:
         self.descriptors: list[int] = []
         self.layout = layout
         self._root, self._covered = host.arguments(toolchains, private)
+        self._has_node = any("node" in tools.commands for tools in toolchains)
 
     def __enter__(self) -> "Command":
         return self
@@ -92,6 +96,8 @@ class Command:
 
     def _files(self) -> list[str]:
         options = [*self._root, "--proc", "/proc", "--dev", "/dev"]
+        if not self._has_node:
+            options += ["--perms", "0555", "--ro-bind-data", self._data(_NO_NODE), f"{host.BIN}/node"]
         frozen = ["/", "/dev", *self._covered]
         for path in self._covered:
             options += ["--tmpfs", path]
