@@ -35,7 +35,9 @@ packages = ["mcp_everything_server"]
 def orchestrator():
     with fresh() as made:
         folder = made.workspace / "fixture"
-        shutil.copytree(require_peers() / "everything-server" / "mcp_everything_server", folder / "mcp_everything_server")
+        shutil.copytree(
+            require_peers() / "everything-server" / "mcp_everything_server", folder / "mcp_everything_server"
+        )
         (folder / "pyproject.toml").write_text(PROJECT)
         made.write("profiles/scored.yaml", {"extends": "dev", "sampling": "allow"})
         made.up("--profile", "scored")
@@ -90,4 +92,7 @@ def test_every_scored_scenario_passes(orchestrator, tmp_path, revision, era, sco
         if bad or not checks:
             failures[scenario] = bad
     assert (len(scenarios), failures, done.returncode) == (scored, {}, 0)
-    assert orchestrator.sql("SELECT count(*) AS n FROM calls WHERE server = 'fixture' AND sandbox IS NOT NULL")[0]["n"] > 20
+    assert (
+        orchestrator.sql("SELECT count(*) AS n FROM calls WHERE server = 'fixture' AND sandbox IS NOT NULL")[0]["n"]
+        > 20
+    )

@@ -94,7 +94,11 @@ def test_the_typescript_client(orchestrator, transport, era):
 def test_the_inspector_lists_and_calls(orchestrator, transport, tmp_path):
     url, headers = orchestrator.http
     command, *arguments = [*orchestrator.program, "connect"]
-    entry = {"command": command, "args": arguments} if transport == "stdio" else {"type": "http", "url": url, "headers": headers}
+    entry = (
+        {"command": command, "args": arguments}
+        if transport == "stdio"
+        else {"type": "http", "url": url, "headers": headers}
+    )
     (config := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"gateway": entry}}))
 
     def inspect(*more):
@@ -110,13 +114,17 @@ def test_the_inspector_lists_and_calls(orchestrator, transport, tmp_path):
 def test_questions_and_cancellations_are_in_the_log(orchestrator):
     client = orchestrator.raw(capabilities={"elicitation": {}}, name="audited")
     greeting = client.start("new__greet")
-    client.write({"id": client.incoming("elicitation/create")["id"], "result": {"action": "accept", "content": {"name": "Bo"}}})
+    client.write(
+        {"id": client.incoming("elicitation/create")["id"], "result": {"action": "accept", "content": {"name": "Bo"}}}
+    )
     client.response(greeting)
     waiting = client.start("old__wait", {"mark": "m"}, _meta={"progressToken": "t"})
     client.incoming("notifications/progress")
     client.write({"method": "notifications/cancelled", "params": {"requestId": waiting}})
     client.call("old__was_cancelled", {"mark": "m"})
-    rows = orchestrator.sql("SELECT method, tool, status FROM calls WHERE client = 'audited' AND server IS NOT NULL ORDER BY ts")
+    rows = orchestrator.sql(
+        "SELECT method, tool, status FROM calls WHERE client = 'audited' AND server IS NOT NULL ORDER BY ts"
+    )
     assert [tuple(row.values()) for row in rows] == [
         ("tools/call", "greet", "ok"),
         ("elicitation/create", None, "ok"),

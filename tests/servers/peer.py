@@ -28,7 +28,9 @@ handlers, tools = {}, {}
 
 def write(data):
     with writing:
-        sys.stdout.buffer.write(data if isinstance(data, bytes) else json.dumps({"jsonrpc": "2.0", **data}).encode() + b"\n")
+        sys.stdout.buffer.write(
+            data if isinstance(data, bytes) else json.dumps({"jsonrpc": "2.0", **data}).encode() + b"\n"
+        )
         sys.stdout.buffer.flush()
 
 
@@ -210,7 +212,9 @@ for line in sys.stdin:
     if message.get("method") == "server/discover" and not MODERN and options.on_probe != "refuse":
         options.on_probe == "exit" and sys.exit("the first message must be initialize")
     elif "method" not in message:
-        answers.pop(message["id"], queue.Queue()).put({key: message[key] for key in ("result", "error") if key in message})
+        answers.pop(message["id"], queue.Queue()).put(
+            {key: message[key] for key in ("result", "error") if key in message}
+        )
     elif message["method"] == "tools/call":
         threading.Thread(target=serve, args=[message], daemon=True).start()
     elif "id" in message:
