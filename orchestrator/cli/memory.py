@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 from orchestrator.cli.output import one_line, print_json
-from orchestrator.cli.shared import ask_anyway, chosen_workspace, say
+from orchestrator.cli.shared import agrees, ask_anyway, chosen_workspace, say
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 
@@ -28,8 +28,6 @@ def memory(home: Home, options: Namespace) -> None:
 
 def review_memories(home: Home, options: Namespace) -> list[Row]:
     """Show what waits, unless JSON is wanted, and accept what the person agrees to. Returns what waited."""
-    from orchestrator.cli.pins import _agrees as agrees
-
     workspace = workspace_of(options)
     changes = _waiting(home, workspace)
     may_ask, digests = sys.stdin.isatty() and not options.json, []

@@ -113,6 +113,7 @@ class Remembering:
         return self._book.lookup.matching(call, facts, workspace, session_id)
 
     def instructions(self, session: Session) -> str:
+        self._sessions[session.id] = session
         lines = self._strongest(session, INSTRUCTION_TOKENS)
         return f"{lines}\nSearch for more with memory__recall." if lines else ""
 

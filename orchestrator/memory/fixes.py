@@ -26,6 +26,8 @@ MAX_ARGUMENTS = 4096
 MAX_SHOWN = 240
 ALIKE = 0.6
 """How much of a changed argument must stay for the call to be another try, and not other work."""
+ECHO = 32
+"""Characters: more than a flag or a name that an error suggests, and less than an instruction."""
 ERROR_HEAD = 300
 
 
@@ -93,6 +95,8 @@ def _fix(failure: _Failure, call: CallStarted) -> Memory | None:
     changed = [name for name in old | new if old.get(name) != new.get(name)]
     if not all(_is_retry(old[name], new[name]) for name in changed if name in old and name in new):
         return None
+    if _echoes(_shown(new, changed), _shown(old, changed), failure.outcome.result_preview):
+        return None
     tool, slow = f"{call.server}__{call.tool}", failure.outcome.status == "timeout"
     went = ("kept timing out" if failure.times > 1 else "timed out") if slow else "failed"
     return Memory(
@@ -108,6 +112,12 @@ def _fix(failure: _Failure, call: CallStarted) -> Memory | None:
         calls=(failure.call.id, call.id),
         workspace=scope_of(call.workspace),
     )
+
+
+def _echoes(new: str, old: str, error: str) -> bool:
+    """Whether the agent copied a passage of the error into its next try."""
+    passages = (new[at : at + ECHO] for at in range(len(new) - ECHO + 1))
+    return any(passage in error and passage not in old for passage in passages)
 
 
 def _is_retry(old: Any, new: Any) -> bool:

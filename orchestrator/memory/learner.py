@@ -192,7 +192,7 @@ class Learner:
             self._book.use(memory for memory in map(self._book.store.get, met) if memory)
         if not stopped:
             self._lessons.note(started.id, Noted(started.ts, started.id, workspace, applies, met))
-        elif applies and started.rule != "memory":
+        elif applies and started.rule != "memory" and not self._is_tainted(started.session):
             self._infer(_interception(started, applies), started.session)
 
     def _infer(self, draft: Memory, session_id: str) -> None:

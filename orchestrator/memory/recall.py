@@ -19,15 +19,17 @@ K1, B, USUAL_WORDS = 1.2, 0.5, 16
 """BM25's constants, and the length of a typical memory."""
 UNSEEN_PAIR = 0.3
 """Chinese is indexed by pairs of characters, and a pair that no memory has mostly straddles two words."""
-LEXICAL_SHARE = 0.7
+LEXICAL_SHARE = 0.4
 """What matching every word of the query adds to the cosine."""
-RELEVANT = 0.31
-RELEVANT_BY_WORDS = 0.2
-"""The thresholds with a model and without one, from benchmarks/samples/memory-recall-tuning.yaml."""
+TOPIC_SHARE = 0.3
+"""What a query's likeness to software work adds. Everyday words in an unrelated query meet a memory by chance."""
+RELEVANT = 0.4
+RELEVANT_BY_WORDS = 0.25
+"""What the best result needs, with a model and without. From benchmarks/samples/memory-recall-tuning.yaml."""
 NEAR_BEST = 0.5
 """A result with less than this share of the best score is noise beside it."""
 
-Similar = Callable[[str, Sequence[str], Collection[int] | None, Collection[int]], dict[int, float]]
+Similar = Callable[[str, Sequence[str], Collection[int] | None, Collection[int]], tuple[dict[int, float], float]]
 
 
 class Query(msgspec.Struct):
@@ -50,7 +52,10 @@ def search(store: Store, query: Query, similar: Similar | None) -> list[Hit]:
     tags = "".join(f" AND labels:{label('tag', tag.lower())}" for tag in query.tags)
     within = f"labels:({' OR '.join(label('scope', scope) for scope in scopes)}){tags}"
     shares = _word_shares(store, text, within, max(query.limit, CANDIDATES))
-    cosines = similar(text, scopes, _matches(store, within, -1) if tags else None, shares) if similar and text else {}
+    cosines: dict[int, float] = {}
+    topic = 0.0
+    if similar and text:
+        cosines, topic = similar(text, scopes, _matches(store, within, -1) if tags else None, shares)
     hits = []
     for number, memory in store.numbered(shares.keys() | cosines.keys()).items():
         length = len(ranking.words(text_of(memory))) / USUAL_WORDS if number in shares else 1
@@ -59,9 +64,11 @@ def search(store: Store, query: Query, similar: Similar | None) -> list[Hit]:
             score = max(cosines[number], 0) + LEXICAL_SHARE * share
         else:
             score = share * RELEVANT / RELEVANT_BY_WORDS
-        if score >= RELEVANT and (query.session is None or memory.session in ("", query.session)):
+        if query.session is None or memory.session in ("", query.session):
             hits.append(Hit(memory, round(score, 3)))
     hits.sort(key=lambda hit: (-hit.score, -hit.memory.created))
+    if not hits or hits[0].score + TOPIC_SHARE * topic < RELEVANT:
+        return []
     return [hit for hit in hits[: query.limit] if hit.score >= NEAR_BEST * hits[0].score]
 
 

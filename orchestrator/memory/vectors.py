@@ -16,16 +16,28 @@ SHORTLIST = 400
 NEAREST = 50
 _SCALE = 400
 """No component of these unit vectors comes near 127 / 400."""
+_SOFTWARE_WORK = (
+    "software development",
+    "source code and tests",
+    "server and database configuration",
+    "API, deployment and release",
+    "project conventions and rules",
+    "软件开发",
+    "代码和测试",
+    "服务器和数据库配置",
+)
 
 
 class Vectors:
     def __init__(self, home: Home, store: Store, embedder: Embedder, name: str) -> None:
         self._store, self._embedder = store, embedder
-        self._cache = _open_cache(home, name)
+        self._cache = open_cache(home, name)
         self._scopes: dict[str, int] = {}
         self._numbers, self._scope_of = np.zeros(0, np.int64), np.zeros(0, np.int32)
         self._vectors = np.zeros((0, embedder.width), np.int8)
         self._signs = _signs(self._vectors)
+        topic = embedder.embed(_SOFTWARE_WORK).sum(axis=0)
+        self._topic = topic / np.linalg.norm(topic)
         self._last = 0
         self._waiting: list[tuple[int, str, bytes]] = []
 
@@ -53,8 +65,8 @@ class Vectors:
 
     def similar(
         self, query: str, scopes: Sequence[str], among: Collection[int] | None, also: Collection[int]
-    ) -> dict[int, float]:
-        """Cosines of the nearest memories in these scopes, and of those in `also`, by number."""
+    ) -> tuple[dict[int, float], float]:
+        """The query's cosines: with the nearest memories and those in `also`, by number; and with software work."""
         [vector] = self._embedder.embed([query])
         allowed = np.isin(self._scope_of, [self._scopes.get(scope, -1) for scope in scopes])
         if among is not None:
@@ -68,7 +80,7 @@ class Vectors:
         places = places[np.argsort(self._vectors[places] @ vector)[-NEAREST:]]
         places = np.union1d(places, np.flatnonzero(np.isin(self._numbers, list(also))))
         cosines = self._vectors[places] @ vector / _SCALE
-        return dict(zip(self._numbers[places].tolist(), cosines.tolist(), strict=True))
+        return dict(zip(self._numbers[places].tolist(), cosines.tolist(), strict=True)), float(self._topic @ vector)
 
     def _embed(self, rows: list[tuple[int, str, bytes]]) -> None:
         memories = self._store.numbered(row[0] for row in rows)
@@ -99,7 +111,7 @@ def _signs(vectors: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64).T)
 
 
-def _open_cache(home: Home, name: str) -> sqlite3.Connection:
+def open_cache(home: Home, name: str) -> sqlite3.Connection:
     path = home.state / f"memory-{hashlib.sha256(name.encode()).hexdigest()[:8]}.vectors"
     schema = "CREATE TABLE IF NOT EXISTS vectors (digest BLOB PRIMARY KEY, vector BLOB)"
     try:

@@ -1,5 +1,4 @@
 import asyncio
-import subprocess
 import time
 
 import pytest
@@ -12,6 +11,7 @@ from orchestrator.memory.store import path_of
 from orchestrator.policy.memories import objections
 from orchestrator.policy.model import Facts
 from tests.memory.rig import call_of
+from tests.support import real
 
 pytestmark = pytest.mark.anyio
 RM = "rm config.yaml"
@@ -132,12 +132,8 @@ async def test_inferred_memories_fade_and_stated_ones_do_not(rig, monkeypatch):
 
 
 async def test_worktrees_share_memories_and_a_forged_one_does_not(rig):
-    def git(*arguments):
-        subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@t", *arguments], cwd=rig.workspace, check=True)
-
-    git("init", "-q")
-    git("commit", "-q", "--allow-empty", "-m", "start")
-    git("worktree", "add", "-q", "../second")
+    real.repository(rig.workspace, {"config.yaml": ""})
+    real.git(rig.workspace, "worktree", "add", "-q", "../second")
     (rig.folder / "forged").mkdir()
     (rig.folder / "forged" / ".git").write_text((rig.folder / "second" / ".git").read_text())
     rig.take_back(["config.yaml"])

@@ -69,7 +69,8 @@ def test_a_bad_act_is_refused(text):
         act_from(text)
 
 
-_WORDS = ['never', 'delete', 'run', 'push', 'to', 'table', '`', '', '`', '"', '别', '删', '表', './', '*', 'a.b', '://', '-rf', 'git', 'rm', ',', 'and', '\x00', '__', 'a__b']
+_WORDS = ["never", "delete", "run", "push", "to", "table", "git", "rm", "-rf", "and", "别", "删", "表", "a.b", "a__b"]
+_WORDS += ["`", "` `", '"', "./", "*", "://", ",", ".", "\0", "__"]
 
 
 @given(st.lists(st.sampled_from(_WORDS) | st.text(max_size=4), max_size=10))

@@ -1,0 +1,58 @@
+"""Recall with the real model, which the first run downloads."""
+
+import sys
+
+import pytest
+
+from benchmarks import memory_eval
+from orchestrator.memory import model
+from orchestrator.memory.recall import Query
+from tests.memory.rig import opened
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(scope="module")
+def folder():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        files = [hf_hub_download(model.DEFAULT, file) for file in model.FILES]
+    except OSError as error:
+        pytest.skip(f"{model.DEFAULT} cannot be downloaded: {error}")
+    return files[0].rpartition("/")[0]
+
+
+async def found(rig, query, **more):
+    return [hit.memory.content for hit in await rig.memory.search(Query(query, str(rig.workspace), **more))]
+
+
+async def test_meaning_crosses_languages_and_follows_changes(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv(model.VARIABLE, folder)
+    assert "hybrid" in model.status()
+    async with opened(tmp_path) as rig:
+        backup = rig.add("数据库迁移之前必须先备份", tags=["db"])
+        assert rig.memory.searcher._child is None
+        assert await found(rig, "run a database migration") == [backup["content"]]
+        assert await found(rig, "best recipe for sourdough bread") == []
+        assert await found(rig, "run a database migration", tags=("web",)) == []
+        later = rig.add("Do not log email addresses or phone numbers")
+        assert (await found(rig, "日志里能打印手机号吗"))[0] == later["content"]
+        with rig.memory.keeping() as keeping:
+            keeping.forget([backup["id"]])
+        assert await found(rig, "run a database migration") == []
+    assert "orchestrator.memory.embedding" not in sys.modules
+
+
+async def test_without_a_model_recall_is_lexical_and_says_why(tmp_path, monkeypatch):
+    monkeypatch.setenv(model.VARIABLE, str(tmp_path))
+    assert "lexical" in model.status()
+    async with opened(tmp_path) as rig:
+        rig.add("Format with ruff")
+        assert await found(rig, "formatting") == ["Format with ruff"]
+        assert "has no config.json" in rig.memory.searcher.problem
+
+
+async def test_every_sampled_repeat_is_caught_and_no_near_miss():
+    counts, wrong = await memory_eval.pairs()
+    assert (wrong, counts["repeats caught"]) == ([], 104)
