@@ -6,7 +6,7 @@ root: manifest
 defaults: {L1: allow, L2: ask, L3: ask}
 always_ask: [L3]
 approval:
-  channels: [terminal, desktop, webhook]  # Not elicitation: some clients answer it by themselves.
+  channels: [terminal, dashboard, desktop, webhook]  # Not elicitation: some clients answer it by themselves.
 rate_limits:
   reads: {risk: L1, calls: 60000, per: 1m}
   writes: {risk: L2, calls: 600, per: 1m}

@@ -1,13 +1,15 @@
 """What a call would do to files, as they are now. It reads the disk, so it runs in a thread."""
 
-import difflib
 import hashlib
+import itertools
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.approval.text import MAX_LINES
+from orchestrator.audit.hunks import unified
 from orchestrator.policy.effects import WRITES, Effect
 from orchestrator.policy.model import Call, Facts, Place
 from orchestrator.policy.paths import mount_of
@@ -17,9 +19,6 @@ MAX_FILE = 2 << 20
 """Bytes of a file that is compared. A larger one is known by its size and times."""
 MAX_READ = 32 << 20
 """The same for all of one call's files."""
-MAX_COMPARED = 1500
-"""Lines between the first and last difference. Matching is quadratic or worse, so more are shown as replaced."""
-CONTEXT = 3
 
 _CONTENT = ("content", "contents", "text", "file_text", "data", "body")
 _PAIRS = (
@@ -97,7 +96,8 @@ def diff(call: Call, found: Survey, redact: Callable[[str], str]) -> tuple[list[
     after, argument = _after(file.effect, call.arguments, before)
     if after is None or len(after) > MAX_FILE:
         return [], None
-    if hunks := list(_hunks(_lines(redact(before)), _lines(redact(after)))):
+    lines = unified(_lines(redact(before)), _lines(redact(after)))
+    if hunks := [line.removesuffix("\n") for line in itertools.islice(lines, MAX_LINES)]:
         return [f"--- {file.path}", f"+++ {file.path}", *hunks], argument
     return ["no change" if before == after else "only redacted text changes"], argument
 
@@ -132,26 +132,3 @@ def _edits(arguments: dict[str, Any]) -> list[tuple[str, str, bool]]:
 def _lines(text: str) -> list[str]:
     *whole, last = text.split("\n")
     return [*whole, f"{last}\n\\ No newline at end of file"] if last else whole
-
-
-def _alike(one: list[str], other: list[str]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
-
-
-def _hunks(before: list[str], after: list[str]) -> Iterator[str]:
-    if before == after:
-        return
-    head = _alike(before, after)
-    tail = _alike(before[head:][::-1], after[head:][::-1])
-    head, tail = max(head - CONTEXT, 0), max(tail - CONTEXT, 0)
-    old, new = before[head : len(before) - tail], after[head : len(after) - tail]
-    groups: Any = [[("replace", 0, len(old), 0, len(new))]]
-    if max(len(old), len(new)) <= MAX_COMPARED:
-        groups = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT)
-    for group in groups:
-        (_, a, _, b, _), (_, _, a_end, _, b_end) = group[0], group[-1]
-        yield f"@@ -{head + a + (a_end > a)},{a_end - a} +{head + b + (b_end > b)},{b_end - b} @@"
-        for tag, a, a_end, b, b_end in group:
-            yield from ((" " if tag == "equal" else "-") + line for line in old[a:a_end])
-            yield from ("+" + line for line in new[b:b_end] if tag != "equal")

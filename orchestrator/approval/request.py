@@ -124,6 +124,7 @@ class Request:
             "details": text_of(self.evidence.details),
             "undo": self.evidence.undo,
             "answers": list(self.choices),
+            "meanings": self.choices,
             "channels": self.settings.channels,
             "offers_grant": self.offers_grant,
         }

@@ -29,8 +29,8 @@ def quoted(lines: Iterable[str]) -> list[str]:
         room -= len(part)
         if room <= 0:
             break
-    if hidden := sum(map(len, parts[len(shown) :])) + max(-room, 0):
-        shown.append(f"  [{hidden} more characters are NOT SHOWN]")
+    if len(shown) < len(parts) or room < 0:
+        shown.append("  [The rest is NOT SHOWN]")
     return shown
 
 

@@ -48,7 +48,7 @@ class Answered(Record, tag="answered"):
     id: str
     answer: Answer
     channel: str | None
-    """`terminal`, `elicitation`, `desktop` or `webhook`. None when no person answered."""
+    """`terminal`, `dashboard`, `elicitation`, `desktop` or `webhook`. None when no person answered."""
     answer_reason: str
     """The person's own words, or why it was withdrawn."""
     grant_id: str | None = None

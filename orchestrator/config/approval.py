@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.config.values import Model, OneOrMore, Seconds
 
-Channel = Literal["elicitation", "terminal", "desktop", "webhook"]
+Channel = Literal["elicitation", "terminal", "dashboard", "desktop", "webhook"]
 PLACEHOLDER = re.compile(r"\{\{(\w*)\}\}")
 SECRET = re.compile(r"\$\{secret:([\w.-]+)\}")
 

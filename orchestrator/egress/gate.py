@@ -108,8 +108,6 @@ class Egress:
     def _escalate(self, denial: Denial) -> Denial:
         if self._asker is None or denial.reason != rules.UNLISTED:
             return denial
-        if denial.host == "localhost" and not self.in_flight:
-            return denial  # More likely the program waiting for a child of its own.
         pending = self._asker.ask(denial.host, denial.port, self._call())
         return dataclasses.replace(denial, pending=ascii(pending)[1:-1])
 

@@ -5,6 +5,8 @@ import http.server
 import mcp.types
 import pytest
 
+from orchestrator.config.home import Home
+from orchestrator.control import lifecycle
 from tests.support.daemon import MODERN, fresh, script, text, until
 
 pytestmark = pytest.mark.anyio
@@ -108,6 +110,7 @@ def test_a_grant_survives_a_killed_daemon_until_it_is_revoked(daemon):
     grant = daemon.json("approve", request_about(daemon, file)["id"], "--always", "--for", "2h")["grant"]
     assert grant["expires"] - grant["ts"] == pytest.approx(7200)
     daemon.kill()
+    until(lambda: lifecycle.holder(Home(daemon.home)) is None)
     assert f"{file.parent} (rule mine:1" in daemon.run("grants").stdout
     daemon.up()
     assert not daemon.call("box__write_file", arguments)["isError"]

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.approval import changes, text
+from orchestrator.audit.hunks import unified
 from orchestrator.gateway.places import locate
 from tests.policy.support import call
 
@@ -75,7 +76,7 @@ async def test_a_large_change_is_cut_and_says_so(rig):
 @given(*[st.lists(st.sampled_from("abc"), max_size=30)] * 2)
 def test_a_diff_applied_gives_the_new_text(before, after):
     built, done = [], 0
-    for line in changes._hunks(before, after):
+    for line in unified(before, after):
         if line.startswith("@@"):
             start, count = map(int, line.split()[1][1:].split(","))
             built, done = built + before[done : start - bool(count)], start - bool(count)

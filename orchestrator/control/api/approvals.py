@@ -6,6 +6,7 @@ import msgspec
 import pydantic
 
 from orchestrator.audit.approval_records import Choice, Granted
+from orchestrator.config.approval import Channel
 from orchestrator.config.errors import UserError
 from orchestrator.config.values import Seconds
 from orchestrator.control.api.request import Request, method
@@ -21,11 +22,16 @@ async def approvals(request: Request) -> list[dict[str, Any]]:
 
 @method
 async def answer(
-    request: Request, approval: str, choice: Choice, reason: str = "", lasting: str | None = None
+    request: Request,
+    approval: str,
+    choice: Choice,
+    reason: str = "",
+    lasting: str | None = None,
+    channel: Channel = "terminal",
 ) -> dict[str, Any]:
     desk = request.daemon.gateway.asking.desk
     asked = desk.open.get(approval)
-    grant = desk.answer(approval, choice, "terminal", reason, None if lasting is None else _seconds(lasting))
+    grant = desk.answer(approval, choice, channel, reason, None if lasting is None else _seconds(lasting))
     assert asked is not None
     await request.daemon.host.recorder.journal.sync()
     return {"id": approval, "answer": choice, "what": asked.asked.what, "grant": grant and _listed(grant)}
