@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field
 
 from orchestrator.config.approval import Approval
 from orchestrator.config.manifest import Risk
+from orchestrator.config.reviewer import Reviewer
 from orchestrator.config.rules import RateLimit, Rule, ToolPattern
 from orchestrator.config.rules import Verdict as Verdict
 from orchestrator.config.sql import Sql
@@ -61,6 +62,9 @@ class Profile(Model):
     """By name. One with the name of a parent's replaces it."""
     writable: Annotated[tuple[Annotated[str, AfterValidator(_folder)], ...], OneOrMore] | None = None
     """Calls may write only in these folders. The default is wherever a server has a writable mount."""
+    budget: Seconds = 10
+    """How long the look at a call's files and the reviewer may take together. Past it, the call asks."""
+    reviewer: Reviewer | None = None
     approval: Approval = Approval()
     sql: Sql = Sql()
 

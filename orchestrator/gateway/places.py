@@ -43,6 +43,11 @@ def _on_host(path: str) -> Place:
     return Place(os.path.normpath(path), real, real)
 
 
+def _is_absent(real: str, entry: str) -> bool:
+    """A path that a shell would expand may stand for files that are there."""
+    return not (os.path.lexists(real) or entry != real or any(mark in real for mark in "*?["))
+
+
 class _View:
     """The file system as one server sees it: its mounts, at their own paths, and a private home and /tmp."""
 
@@ -67,7 +72,7 @@ class _View:
             return Place(named, real, entry)
         mount, relative = self.mounts[index], os.path.relpath(real, self.roots[index].real)
         revealed, unprotected = Patterns(mount.reveal).cover(relative), Patterns(mount.unprotect).cover(relative)
-        return Place(named, real, entry, revealed=revealed, unprotected=unprotected)
+        return Place(named, real, entry, revealed=revealed, unprotected=unprotected, absent=_is_absent(real, entry))
 
     def _is_private(self, path: str, named: str) -> bool:
         """A path near a mount that happens to lie in /tmp means the user's folder, and not the sandbox's."""

@@ -2,8 +2,9 @@
 
 1. A tool that is not offered, and sampling that is not allowed, are denied.
 2. The first rule that matches and has a verdict, or else the default for the call's grade, gives a verdict.
-3. The guards tighten it, whatever allowed it: catastrophes, paths, hosts, and what asks every time.
+3. The guards and the context tighten it, whatever allowed it: catastrophes, paths, hosts, taint, memories and so on.
 4. With nobody to ask, `ask` is `deny`. So is any call past a rate limit.
+5. A reviewer, if there is one, can tighten what is left.
 """
 
 import math
@@ -14,12 +15,14 @@ from msgspec.structs import replace
 from orchestrator.config import network
 from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Profile
-from orchestrator.policy import paths
-from orchestrator.policy.model import Call, Decision, Facts
+from orchestrator.policy import context, paths
+from orchestrator.policy.model import NO_FACTS, Call, Decision, Facts
 from orchestrator.policy.rules import Plan, plan, rewritten
 from orchestrator.policy.rules import offered as offered
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+_EACH_COUNTS = ("uncommitted", "commit", "memory", "taint", "reviewer")
+_ALSO = "; also, "
 _ASK_THE_USER = "Do not try another way to do this. Tell the user what you need."
 
 
@@ -34,7 +37,7 @@ def decide_rewritten(call: Call, rewrites: tuple[str, ...], facts: Facts, profil
         return _under(plan(call, profiles[0]), call, facts)
     decisions = [_under(plan(call, profile), call, facts) for profile in profiles]
     return replace(
-        max(decisions, key=_strictness),
+        _strictest(decisions),
         risk=max(decision.risk for decision in decisions),
         arguments=call.arguments if rewrites else None,
         notes=tuple(dict.fromkeys(rewrites + tuple(note for decision in decisions for note in decision.notes))),
@@ -45,8 +48,21 @@ def _strictness(decision: Decision) -> tuple[int, bool]:
     return _STRICTNESS[decision.verdict], decision.always
 
 
+def _strictest(decisions: Sequence[Decision]) -> Decision:
+    """A question gives the reasons of all that ask, since a yes answers them all."""
+    strictest = max(decisions, key=_strictness)
+    if strictest.verdict != "ask" or len(decisions) == 1:
+        return strictest
+    first: dict[str, str] = {}
+    for decision in (strictest, *decisions):
+        if decision.verdict == "ask":
+            first.setdefault(decision.reason if decision.rule in _EACH_COUNTS else decision.rule, decision.reason)
+    clauses = dict.fromkeys(clause for reason in first.values() for clause in reason.split(_ALSO))
+    return replace(strictest, reason=_ALSO.join(clauses))
+
+
 def _under(narrowed: Plan, call: Call, facts: Facts) -> Decision:
-    if call.effects or facts.waits or not narrowed.is_constant:
+    if call.effects or facts != NO_FACTS or not narrowed.is_constant:
         return _work_out(narrowed, call, facts)
     if narrowed.usual is None:
         narrowed.usual = _work_out(narrowed, call, facts)
@@ -57,9 +73,12 @@ def _work_out(narrowed: Plan, call: Call, facts: Facts) -> Decision:
     profile = narrowed.profile
     if refusal := _unavailable(narrowed, call):
         return refusal
-    decision, notes = _by_rules(narrowed, call)
+    decision, notes = _by_rules(narrowed, call, facts)
     if decision.verdict != "deny" or decision.rule.startswith("default:"):
-        decision = max([*_objections(call, facts, profile, decision.risk), decision], key=_strictness)
+        decision = _strictest([*_objections(call, facts, profile, decision.risk), decision])
+    if decision.verdict == "allow" or (decision.verdict == "ask" and profile.attended):
+        objection = context.review(facts, profile, decision.risk)
+        decision = _strictest([decision, objection]) if objection else decision
     if decision.verdict == "ask" and not profile.attended:
         reason = f"{decision.reason}, and the profile {profile.name} has nobody to ask"
         decision = replace(decision, verdict="deny", reason=reason, always=False)
@@ -84,8 +103,10 @@ def _unavailable(narrowed: Plan, call: Call) -> Decision | None:
     return None
 
 
-def _by_rules(narrowed: Plan, call: Call) -> tuple[Decision, tuple[str, ...]]:
+def _by_rules(narrowed: Plan, call: Call, facts: Facts) -> tuple[Decision, tuple[str, ...]]:
     risk, why, safer = _graded(narrowed, call)
+    if risk != "L3" and facts.files and facts.files.unsaved:
+        risk, why = "L3", f"this write could not be undone: {facts.files.unsaved}"
     rules = list(narrowed.verdicts.matching(call.arguments, risk))
     notes = tuple(rule.warn for rule in rules if rule.warn)
     for rule in rules:
@@ -112,16 +133,18 @@ def _objections(call: Call, facts: Facts, profile: Profile, risk: Risk) -> Itera
             rule = "unparsed" if effect.kind == "unknown" else "always-ask"
             yield Decision("L3", "ask", rule, effect.why, effect.safer, always=True)
     yield from paths.objections(call, facts, profile)
-    yield from _unlisted_hosts(call, risk)
+    yield from _unlisted_hosts(call, facts, risk)
+    yield from context.objections(call, facts, risk)
 
 
-def _unlisted_hosts(call: Call, risk: Risk) -> Iterator[Decision]:
+def _unlisted_hosts(call: Call, facts: Facts, risk: Risk) -> Iterator[Decision]:
     server = call.tool.server
     allow = server.manifest.network.allow
     if server.manifest.source.kind == "remote" and not allow:
         return  # It dials from its own machine, and has no network policy unless the user wrote one.
     for effect in call.effects:
-        if effect.held and not network.find(allow, effect.host, effect.port):
+        granted = (effect.host, effect.port) in facts.granted
+        if effect.held and not granted and not network.find(allow, effect.host, effect.port):
             entry = network.Destination(effect.host, effect.port)
             instead = f'The user can allow it in {server.file} with: network: {{allow: ["{entry}"]}}'
             reason = f"{server.name} may not connect to {entry}"

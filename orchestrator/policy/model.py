@@ -11,8 +11,11 @@ from orchestrator.config.profile import Verdict
 from orchestrator.config.server import Server
 from orchestrator.policy.arguments import effects_of
 from orchestrator.policy.effects import Effect
+from orchestrator.policy.exposure import Exposure
 from orchestrator.policy.grade import Grade, grade, overridden
+from orchestrator.policy.memories import Recalled
 from orchestrator.policy.signature import Signature
+from orchestrator.policy.situation import Breaker, Files, Goal, Leak, Review
 
 
 class Tool:
@@ -46,6 +49,10 @@ class Tool:
     def reads(self) -> bool:
         """Whether the definition shows a read. A grade that someone overrode does not change what happens to a path."""
         return grade(self.server, self.signature).risk == "L1"
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        return Exposure(self.server, self.signature)
 
     @property
     def risk(self) -> Risk:
@@ -84,6 +91,8 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
     revealed: bool = False
     unprotected: bool = False
     """These two say that its mount's `reveal` or `unprotect` covers it."""
+    absent: bool = False
+    """Nothing is there yet."""
 
 
 class Facts(msgspec.Struct, omit_defaults=True):
@@ -95,6 +104,27 @@ class Facts(msgspec.Struct, omit_defaults=True):
     """The server's mounts, in its manifest's order."""
     waits: dict[str, float] = {}
     """For each rate limit that is used up, the seconds until it lets a call through."""
+    holds: str = ""
+    """The name of a known secret in the arguments."""
+    marked: bool = False
+    """The arguments hold a redaction marker."""
+    granted: tuple[tuple[str, int], ...] = ()
+    """The hosts and ports in the arguments that the person has allowed beyond the server's network policy."""
+    goals: tuple[Goal, ...] = ()
+    """The call must keep to all of them."""
+    files: Files | None = None
+    """None if the call changes nothing that exists, or if time ran out."""
+    own: tuple[str, ...] = ()
+    """The files that the call names and that hold only what this session wrote."""
+    leak: Leak | None = None
+    breaker: Breaker | None = None
+    memories: tuple[Recalled, ...] = ()
+    reviews: dict[str, Review] = {}
+    """By the reviewer's `name`."""
+
+
+NO_FACTS = Facts()
+"""To compare with, and never to change."""
 
 
 class Decision(msgspec.Struct, frozen=True):
