@@ -3,7 +3,7 @@
 import hashlib
 import os
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import re2
 
@@ -85,10 +85,14 @@ class Tracked:
 
     def has(self, folder: int, path: str) -> bool:
         """Whether the file's content is the very blob that the index gives for its path."""
+        return self.holds(path, lambda: read(os.path.basename(path), MAX_TRACKED_SECRET, folder))
+
+    def holds(self, path: str, load: Callable[[], bytes | None]) -> bool:
+        """The same for any content, which is loaded only if the path is in the index."""
         index, relative = self._index(path)
         if not (digest := index.get(relative)):
             return False
-        content = read(os.path.basename(path), MAX_TRACKED_SECRET, folder)
+        content = load()
         algorithm = "sha1" if len(digest) == 20 else "sha256"
         return (
             content is not None and hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).digest() == digest

@@ -48,6 +48,8 @@ def open_watcher(root: str) -> Watcher:
 _MODIFY, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
 _UNMOUNT, _OVERFLOW, _IGNORED, _IS_DIR = 0x2000, 0x4000, 0x8000, 0x40000000
 _ENTRIES = _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
+_ATTRIB, _DELETE_SELF, _MOVE_SELF = 0x4, 0x400, 0x800
+_CONTENTS = _ENTRIES | _MODIFY | _ATTRIB | _DELETE_SELF | _MOVE_SELF
 _WHAT: dict[int, What] = {
     _MODIFY: "written",
     _CLOSE_WRITE: "written",
@@ -71,13 +73,14 @@ def _libc() -> ctypes.CDLL:
 class Inotify:
     """Linux queues an event before the system call that caused it returns."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, *, contents: bool = False) -> None:
+        """With `contents`, a folder also reports writes to files that stay open, and changes of mode."""
+        self._root, self._mask = root, _CONTENTS if contents else _ENTRIES
         self._paths: dict[int, str] = {}
         self._queue = self._checked(_libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
     def add(self, path: str, descriptor: int, *, bulk: bool = False) -> None:
-        mask = _ENTRIES if bulk or os.path.isdir(descriptor) else _MODIFY
+        mask = self._mask if bulk or os.path.isdir(descriptor) else _MODIFY
         self._paths[self._checked(_libc().inotify_add_watch(self._queue, b"/proc/self/fd/%d" % descriptor, mask))] = (
             path
         )
@@ -105,7 +108,7 @@ class Inotify:
                 self._paths.pop(watch, None)
             else:
                 path = self._paths.get(watch, self._root)
-                changes.append(Change(f"{path}/{name}" if name else path, _WHAT[mask & ~_IS_DIR]))
+                changes.append(Change(f"{path}/{name}" if name else path, _WHAT.get(mask & ~_IS_DIR, "noticed")))
         return changes
 
     def close(self) -> None:
