@@ -15,6 +15,8 @@ MAX_DEPTH = 64
 """Of nested arguments. Rich documents reach about twenty levels."""
 MAX_PATH = 4096
 """What Linux allows; macOS allows less."""
+MAX_MORE_SQL = 16 << 10
+"""Characters in the texts of SQL before a call's last one. Each text has its own bound, which a list would multiply."""
 
 _INPUTS = vocabulary("source sources src from input infile old template original")
 _OUTPUTS = vocabulary("destination dest dst output out outfile outdir save export download")
@@ -41,6 +43,8 @@ def effects_of(server: Server, tool: Signature, reads: bool, arguments: dict[str
     known = tool.known
     for name, value in arguments.items():  # Most calls hold only text and numbers, and end here.
         role = known.get(name)
+        if role == "query" and isinstance(value, str) and not tool.is_sql(role, value):
+            continue
         if (role != "content" and (role != "other" or _looks_placed(value))) or isinstance(value, dict | list):
             return _Reader(server, tool, reads, arguments).effects()
     return ()
@@ -61,6 +65,7 @@ class _Reader:
         self.found: list[Effect] = []
         self.verb = tool.verb
         self.base = ""
+        self.sql_size = 0
         for name, value in arguments.items():
             role = tool.role(name)
             if isinstance(value, str) and (role == "base" or (role == "path" and tool.is_shell and "dir" in name)):
@@ -84,7 +89,9 @@ class _Reader:
         elif isinstance(value, dict):
             for key, item in value.items():
                 inner = self.tool.role(key)
-                is_data = role == "content" or (depth > 0 and inner in ("action", "switch") and role != "other")
+                is_data = role in ("content", "query") or (
+                    depth > 0 and inner in ("action", "switch") and role != "other"
+                )
                 if not is_data and (inner != "content" or isinstance(item, dict | list)):
                     self.walk(item, key, inner, value, depth + 1)
         elif isinstance(value, list):
@@ -96,8 +103,10 @@ class _Reader:
             self.text(value, name, role, depth)
 
     def text(self, value: str, name: str, role: Role, depth: int) -> None:
-        if role == "sql":
-            self.found += sql_effects(value)
+        if self.tool.is_sql(role, value):
+            self.sql(value)
+        elif role == "query":
+            return
         elif role == "code":
             from orchestrator.policy.shell import code_effects
 
@@ -111,6 +120,13 @@ class _Reader:
                 self.url(value)  # Deep in what a tool writes, a URL is a link in a document.
         elif role in ("path", "base") or (role == "place" and self.tool.writes_files) or _looks_placed(value):
             self.path(value, name, role)
+
+    def sql(self, text: str) -> None:
+        self.sql_size += len(text) + 100
+        if self.sql_size > MAX_MORE_SQL + len(text) + 100:
+            self.found.append(unknown("the call has too much SQL to check", "Split it up."))
+        else:
+            self.found += sql_effects(text)
 
     def command(self, name: str, value: str | list[Any], siblings: dict[str, Any]) -> None:
         from orchestrator.policy.shell import shell_effects  # The parser loads only for those who have a shell.

@@ -66,6 +66,10 @@ class Effect(msgspec.Struct, frozen=True, omit_defaults=True):
     """In lower case and without quotes, with its schema if the SQL gives one: `users` or `public.users`."""
     action: Action = ""
     """Set on every `sql` effect, and on no other."""
+    sql: str = ""
+    """The whole text, on the first effect that comes of it, for masking its result."""
+    command: tuple[str, ...] = ()
+    """The first words of the simple command that does it."""
 
     @property
     def target(self) -> str:

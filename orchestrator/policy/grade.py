@@ -26,7 +26,7 @@ class Grade:
     risk: Risk
     why: str
     by_command: bool = False
-    """The tool is a shell: given a command, it is as risky as that command."""
+    """The tool is a shell or runs SQL: given a command, it is as risky as that command."""
 
 
 def grade(server: Server, tool: Signature) -> Grade:
@@ -37,12 +37,25 @@ def grade(server: Server, tool: Signature) -> Grade:
         return Grade("L2", f"{name} runs a shell command", by_command=True)
     hints = _hints(tool)
     sense = _sense(tool, hints)
+    found = _by_sense(server, tool, sense, hints)
+    if not tool.runs_sql:
+        return found
+    if found.risk == "L1" and "sql" in tool.roles and tool.verb in ("query", "") and not _claims_to_read(tool):
+        found = Grade("L2", f"{name} runs SQL")
+    return replace(found, by_command=found.risk != "L1")
+
+
+def _claims_to_read(tool: Signature) -> bool:
+    told = tool.description.lower()
+    return tool.hints.get("readOnlyHint") is True or "read-only" in told or "read only" in told
+
+
+def _by_sense(server: Server, tool: Signature, sense: Sense | None, hints: dict[str, Any]) -> Grade:
+    name = tool.name
     if sense == "destroy":
         return Grade("L3", f"{name} deletes, stops or discards something")
     if hints.get("destructiveHint") is True and hints.get("readOnlyHint") is not True and not tool.writes_files:
         return Grade("L3", f"{name} declares itself destructive")
-    if "sql" in tool.roles and (sense == "read" or tool.verb in ("run", "execute", "exec")):
-        return Grade("L2", f"{name} runs SQL")
     if sense == "read":
         return _read_grade(tool, hints)
     if sense in ("derive", "steer"):

@@ -11,6 +11,7 @@ import re2
 from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Profile
 from orchestrator.config.rules import REGEX_OPTIONS, RateLimit, Rule, Selector
+from orchestrator.config.sql import LimitSyntax
 from orchestrator.policy.grade import overridden
 from orchestrator.policy.model import Call, Decision, Tool
 
@@ -19,6 +20,9 @@ MAX_PLANS = 16
 
 _SET_OPTIONS = re2.Options()
 _SET_OPTIONS.max_mem = 256 << 20  # A ceiling that thousands of patterns fit under; RE2 takes only what it needs.
+_TAKES_LIMIT = re2.compile(rb"(?i)postgres|mysql|sqlite|duckdb")
+_TAKES_TOP = re2.compile(rb"(?i)\bms-?sql|_mssql|(\b|_)sql[ _-]?server(\b|_)|\bt-sql|azure[ _-]?sql|:1433\b")
+_TAKES_FETCH = re2.compile(rb"(?i)oracle|sqlcl|ibm[ _-]?db2|:1521\b")
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -97,7 +101,7 @@ def plan(call: Call, profile: Profile) -> Plan:
 
 
 def rewritten(call: Call, profiles: Sequence[Profile]) -> tuple[Call, tuple[str, ...]]:
-    """The call after each profile's first matching rewrite, and what to tell the model about that."""
+    """The call after each profile's first matching rewrite and the row limit, and what to tell the model about that."""
     notes: tuple[str, ...] = ()
     done: list[Any] = []
     for profile in profiles:
@@ -111,7 +115,39 @@ def rewritten(call: Call, profiles: Sequence[Profile]) -> tuple[Call, tuple[str,
                 notes += (rule.warn,) if rule.warn else ()
                 done.append(rule.rewrite)
                 break
-    return call, notes
+    return _row_limited(call, profiles, notes) if call.tool.signature.runs_sql else (call, notes)
+
+
+def _row_limited(call: Call, profiles: Sequence[Profile], notes: tuple[str, ...]) -> tuple[Call, tuple[str, ...]]:
+    rows = min((profile.sql.row_limit for profile in profiles if profile.sql.row_limit), default=0)
+    texts = call.tool.signature.sql_in(call.arguments)
+    if not rows or len(texts) != 1 or not call.tool.signature.returns_rows(call.arguments):
+        return call, notes
+    from orchestrator.policy.sql.limit import limited
+
+    [(name, text)] = texts.items()
+    if (new := limited(text, rows, limit_syntax(call.tool, profiles))) is None:
+        return call, notes
+    note = (
+        f"A limit of {rows} rows was added to the query. If {rows} came back there may be more: "
+        "filter, aggregate, or give the query a limit of its own."
+    )
+    return Call(call.method, call.tool, call.arguments | {name: new}), (*notes, note)
+
+
+def limit_syntax(tool: Tool, profiles: Sequence[Profile]) -> LimitSyntax:
+    """Most engines take LIMIT. Those that do not are known by their names and ports."""
+    server = tool.server
+    for profile in profiles:
+        if server.name in profile.sql.limit_syntax:
+            return profile.sql.limit_syntax[server.name]
+    manifest = server.manifest
+    hosts = " ".join(map(str, manifest.network.allow))
+    signs = _bytes(f"{tool.qualified} {manifest.source} {manifest.args} {[*manifest.env]} {hosts}")
+    told = _bytes(tool.signature.description)
+    if not _TAKES_LIMIT.search(told):  # A description may list every engine that its server supports.
+        signs += b" " + told
+    return "top" if _TAKES_TOP.search(signs) else "fetch" if _TAKES_FETCH.search(signs) else "limit"
 
 
 def _changes(rule: Rule, arguments: dict[str, Any]) -> Iterator[tuple[str, str]]:

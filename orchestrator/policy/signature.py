@@ -4,10 +4,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from orchestrator.policy import verbs
+from orchestrator.policy.sql import looks_like_sql
 from orchestrator.policy.verbs import CHANGING, SENSE, vocabulary
 
-Role = Literal["content", "other", "path", "place", "base", "url", "command", "code", "sql", "action", "switch"]
-"""A `place` may be a path or something else, such as a branch. A `base` is where other paths start."""
+Role = Literal[
+    "content", "other", "path", "place", "base", "url", "command", "code", "sql", "query", "action", "switch"
+]
+"""A `place` may be a path or something else, such as a branch. A `base` is where other paths start.
+A `query` is SQL if it looks like SQL."""
 
 MAX_NAMES = 512
 """Argument names remembered per tool. A schema has far fewer, but a call can invent any number."""
@@ -34,7 +38,14 @@ _SWITCHES = vocabulary("delete remove force purge overwrite hard prune fix write
 _SHELLS = vocabulary("shell bash sh zsh terminal cmd command commands process cli")
 _RUNS = vocabulary("run execute exec start spawn launch call")
 _ELSEWHERE = vocabulary("ssh remote pod container instance vm host device cluster kubectl redis sql database db")
-_DATABASES = vocabulary("sql sqlite postgres postgresql mysql mariadb duckdb clickhouse bigquery snowflake select")
+_DATABASES = vocabulary(
+    "sql sqlite postgres postgresql mysql mariadb mssql duckdb clickhouse bigquery snowflake redshift trino select"
+)
+_QUERIES = vocabulary("query queries statement statements stmt q querytext querystring")
+_PROSE = vocabulary("search find docs documentation knowledge web ask memory memories")
+_ABOUT_SQL = vocabulary("explain analyze analyse validate check lint parse translate estimate plan dry count describe")
+_PAGING = vocabulary("limit max page offset output out destination export")
+_RUNS_SQL = vocabulary("run execute exec query")
 _FILE_NOUNS = _PATHS | vocabulary("notebook")
 _FILE_VERBS = vocabulary("write edit save append patch replace insert move rename copy mkdir touch mv cp")
 
@@ -69,6 +80,27 @@ class Signature:
         return takes_command and runs and not words & _ELSEWHERE
 
     @cached_property
+    def runs_sql(self) -> bool:
+        """Whether running the SQL that it is given is all that it does."""
+        runs = self.verb in _RUNS_SQL or SENSE.get(self.verb, "read") == "read"
+        keeps = SENSE.get(self.described) in ("send", "derive") or self.described in ("save", "schedule", "store")
+        return bool(self.roles & {"sql", "query"}) and runs and not keeps and not self.roles & {"command", "code"}
+
+    def returns_rows(self, arguments: dict[str, Any]) -> bool:
+        """Whether a query's rows all go to the model: not to a plan or a file, and not in pages that the call sets."""
+        given = {word for name in arguments for word in verbs.words(name[:100])}
+        return not (_ABOUT_SQL.intersection(self.words) or _PAGING & given)
+
+    def sql_in(self, arguments: dict[str, Any]) -> dict[str, str]:
+        """The arguments that are one text of SQL."""
+        texts = ((name, value) for name, value in arguments.items() if isinstance(value, str))
+        return {name: value for name, value in texts if self.is_sql(self.role(name), value)}
+
+    @staticmethod
+    def is_sql(role: Role, value: str) -> bool:
+        return role == "sql" or (role == "query" and looks_like_sql(value))
+
+    @cached_property
     def writes_files(self) -> bool:
         on_files = _FILE_NOUNS.intersection(self.words) or (self.verb in _FILE_VERBS and self.roles & {"path", "place"})
         return bool(on_files) and SENSE.get(self.verb) in ("write", "destroy")
@@ -83,8 +115,10 @@ class Signature:
         return False
 
     def shows_command(self, arguments: dict[str, Any]) -> bool:
-        """Whether a call has a command, and no environment that could change what the command is."""
-        commands = (value for name, value in arguments.items() if self.role(name) == "command")
+        """Whether a call has a command or SQL, and no environment that could change what the command is."""
+        if self.runs_sql and self.sql_in(arguments):
+            return True
+        commands = (value for name, value in arguments.items() if self.role(name) in ("command", "sql"))
         return any(isinstance(value, str | list) for value in commands) and not arguments.get("env")
 
     def role(self, name: str) -> Role:
@@ -101,12 +135,16 @@ class Signature:
         schema = _mapping(self.parameters.get(name))
         if whole in _ACTIONS or (whole in _COMMANDS and "enum" in schema and self.verb not in _RUNS):
             return "action"
+        if whole in (*_COMMANDS, *_CODE) and _DATABASES.intersection(self.words) - {"select"}:
+            return "sql"
         if whole in _COMMANDS or (whole in (*_CODE, "input") and {"shell", "bash", "sh"} & {*self.words}):
             return "command"
         if whole in _CODE and (SENSE.get(self.verb) == "run" or {"python", "repl", "interpreter"} & {*self.words}):
             return "code"
         if self._is_sql(words, schema):
             return "sql"
+        if whole in _QUERIES and not _PROSE.intersection(self.words):
+            return "query"
         if whole in _BASES:
             return "base"
         if last in _URLS or schema.get("format") in ("uri", "url"):
@@ -121,11 +159,11 @@ class Signature:
     def _is_sql(self, words: list[str], schema: dict[str, Any]) -> bool:
         if words[-1] in ("sql", "ddl") or (words[0] == "sql" and words[-1] in ("query", "statement", "text", "script")):
             return True
-        if words not in (["query"], ["queries"], ["statement"], ["statements"]) or self.verb in ("search", "find"):
+        if "".join(words) not in _QUERIES or _PROSE.intersection(self.words):
             return False
         told = f"{self.description[:200]} {schema.get('description', schema.get('desc', ''))}".lower()
         named = bool(_DATABASES.intersection(self.words + verbs.words(told[:400])))
-        return named or (self.words[-1:] == ["query"] and self.words[0] in ("read", "write", "execute"))
+        return named or self.words in (["read", "query"], ["write", "query"])
 
 
 def changing_verb(choice: Any) -> str:

@@ -84,7 +84,7 @@ def test_unannotated_tools_in_a_sealed_sandbox_are_allowed(name):
         ("fetch", {"method": "POST"}, "L3"),
         ("get_report", {"output_path": "a.csv"}, "L2"),
         ("find_duplicates", {"delete": True}, "L3"),
-        ("read_query", {"query": "SELECT 1"}, "L2"),
+        ("read_query", {"query": "SELECT 1"}, "L1"),
         ("read_query", {"query": "SELECT 1; DROP TABLE t"}, "L3"),
         ("search_docs", {"query": "DROP TABLE t"}, "L1"),
         ("run_python", {"code": "import shutil; shutil.rmtree('a')"}, "L3"),

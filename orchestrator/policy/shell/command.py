@@ -38,6 +38,7 @@ class Shell(Protocol):
 
     def script(self, text: str, stdin: str | None, parameters: list[str] | None = None) -> str: ...
     def run(self, argv: list[str], stdin: str | None) -> str: ...
+    def spend_parsing(self, size: int) -> None: ...
     def assign(self, name: str, value: str) -> None: ...
 
 
@@ -112,7 +113,8 @@ class Command:
     def does(self, kind: Kind, risk: Risk, why: str, **more: Any) -> None:
         if len(self.shell.effects) >= MAX_EFFECTS:
             raise TooComplex(f"the command has over {MAX_EFFECTS} effects")
-        self.shell.effects.append(Effect(kind, f"`{shown(self.name)}` {why}", risk, **more))
+        words = (*self.name.split(), *self.args[:24])
+        self.shell.effects.append(Effect(kind, f"`{shown(self.name)}` {why}", risk, command=words, **more))
 
     def runs(self) -> None:
         self.does("exec", "L2", "runs a program that may write")

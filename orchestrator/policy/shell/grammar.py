@@ -10,6 +10,8 @@ MAX_PIPES = 1500
 """The parser takes quadratic time to recover from an error at the end of a long pipeline."""
 MAX_REREADING = 1 << 20
 """Bytes. On some text the lexer keeps going back, for minutes. Real scripts are read about twice."""
+MAX_MALFORMED = 16 << 10
+"""Bytes. Recovering from errors is slow, so a longer command that has any is parsed once and not respelled."""
 
 _CHUNK = 256
 _LANGUAGE = Language(tree_sitter_bash.language())
@@ -40,6 +42,8 @@ def _rehearse(source: bytes) -> None:
         left -= _CHUNK
         return source[offset : offset + _CHUNK] if left > 0 else b""
 
-    Parser(_LANGUAGE).parse(read)
+    broken = Parser(_LANGUAGE).parse(read).root_node.has_error
+    if broken and len(source) > MAX_MALFORMED:
+        raise TooComplex("the command cannot be parsed")
     if left <= 0:
         raise TooComplex("the command takes too long to parse")

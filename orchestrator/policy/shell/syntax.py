@@ -49,9 +49,7 @@ class Interpreter:
 
     def script(self, text: str, stdin: str | None, parameters: list[str] | None = None) -> str:
         """Judge a script and return what it prints. With `parameters`, which start at $0, it is another shell's."""
-        self._parsed += len(text)
-        if self._parsed > MAX_BYTES:
-            raise TooComplex("the command is too long to check")
+        self.spend_parsing(len(text))
         text = text.replace(UNKNOWN, "${_unknown}").replace(DOWNLOAD, "${_download}")
         root = grammar.parse(text)
         if root.has_error:
@@ -94,6 +92,11 @@ class Interpreter:
             self.script(value.lstrip("|"), UNKNOWN, [])
         # Which of two assignments ran is not known.
         self.variables[name] = value if self.variables.get(name, value) == value or DOWNLOAD in value else UNKNOWN
+
+    def spend_parsing(self, size: int) -> None:
+        self._parsed += size
+        if self._parsed > MAX_BYTES:
+            raise TooComplex("the command is too long to check")
 
     def _spend(self, size: int) -> None:
         self._bytes += size

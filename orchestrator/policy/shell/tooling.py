@@ -6,13 +6,19 @@ These share a form, PROGRAM [NOUN...] VERB, so they are judged by their verbs an
 import posixpath
 from itertools import takewhile
 
+import re2
+
 from orchestrator.policy import verbs
 from orchestrator.policy.shell import network, system
-from orchestrator.policy.shell.command import UNKNOWN, Command, Programs, is_known, shown
+from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Programs, is_known, shown
 from orchestrator.policy.sql import sql_effects
 from orchestrator.policy.verbs import SENSE, vocabulary
 
 programs = Programs()
+
+SQL_COST = 4
+"""A character of SQL counts as this many of shell against the limit on parsing."""
+_LISTS_SCHEMA = re2.compile(r"\s*(\.(tables|schema|indexes|databases|headers?|mode)|\\(d\w*|l|x)\+?)( +[\w.*%]+)*;?\s*")
 
 _DESTROYS = vocabulary(
     """delete del destroy drop dropdb dropuser purge prune wipe erase terminate flush flushall flushdb truncate rm rmi
@@ -173,5 +179,10 @@ def _database(command: Command) -> None:
     scripts += options.operands[1:] if command.name.startswith(("sqlite", "duckdb")) else []
     scripts += [UNKNOWN] * options.has("-f --file") + ([command.stdin] if command.stdin else [])
     for script in scripts:
-        for effect in sql_effects(script if is_known(script[:1]) else ""):
-            command.does("sql", effect.risk, f"runs SQL, and {effect.why}")
+        if not is_known(script[:1]):
+            command.does("sql", "L3", "runs SQL that does not show in the command", action="other")
+        elif not _LISTS_SCHEMA.fullmatch(script):
+            command.shell.spend_parsing(SQL_COST * len(script))
+            for effect in sql_effects(script.replace(UNKNOWN, "0").replace(DOWNLOAD, "0")):
+                more = {key: getattr(effect, key) for key in ("table", "action", "sql", "always", "safer")}
+                command.does(effect.kind, effect.risk, f"runs SQL, and {effect.why}", **more)
