@@ -194,7 +194,7 @@ class Gate:
             facts.breaker = self._breakers.check(call, session.workspace_text, state.streaks, time.monotonic())
         if state.lasting.untrusted and (effects or not tool.exposure.is_inert):
             facts.leak = taint.leak(taint.Flows(call, facts, self._signed_in), state)
-        if self.memories is not None and (effects or tool.grade.risk != "L1"):
+        if self.memories is not None:
             facts.memories = self.memories.matching(call, facts, session.workspace, session.id)
         return facts
 
@@ -265,17 +265,3 @@ def _text(result: Json | RpcError) -> str:
     blocks = eras.objects(result.get("content") or result.get("contents"))[:100]
     texts = [text[:MAX_PAGE] for block in blocks if type(text := block.get("text") or block.get("uri")) is str]
     return "\n".join(texts) or encode(result.get("structuredContent"))[:MAX_PAGE].decode(errors="ignore")
-
-
-class Judge:
-    """A call must pass every one of the profiles: the strictest verdict wins."""
-
-    def __init__(self, profiles: Sequence[Profile]) -> None:
-        self.profiles = tuple(profiles)
-
-    def judge(self, call: Call, workspace: Path | None, session: SessionState, rates: Rates) -> tuple[Decision, Facts]:
-        profiles = self.profiles
-        call, rewrites = rewritten(call, profiles)
-        facts = locate(call, workspace, profiles) if call.effects else Facts()
-        facts.files = Files() if touches_work(call, facts) else None
-        return rates.apply(call, rewrites, facts, profiles, time.monotonic()), facts

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Profile
-from orchestrator.policy import memories
 from orchestrator.policy.effects import WRITES, Effect
 from orchestrator.policy.model import Call, Decision, Facts, Place
 from orchestrator.policy.paths import inside, mount_of
@@ -29,7 +28,6 @@ def objections(call: Call, facts: Facts, risk: Risk) -> Iterator[Decision]:
         yield _breaker(call, facts.breaker, risk)
     if facts.leak:
         yield _taint(facts.leak, risk)
-    yield from memories.objections(facts.memories, risk)
     if facts.files:
         yield from _state(facts.files, risk)
     elif touches_work(call, facts):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from orchestrator.config import network
 from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Profile
-from orchestrator.policy import context, paths
+from orchestrator.policy import context, memories, paths
 from orchestrator.policy.model import NO_FACTS, Call, Decision, Facts
 from orchestrator.policy.rules import Plan, plan, rewritten
 from orchestrator.policy.rules import offered as offered
@@ -126,6 +126,8 @@ def _graded(narrowed: Plan, call: Call) -> tuple[Risk, str, str]:
 
 
 def _objections(call: Call, facts: Facts, profile: Profile, risk: Risk) -> Iterator[Decision]:
+    if not any(effect.catastrophic for effect in call.effects):
+        yield from memories.objections(facts.memories, risk)  # First, so that it wins a tie and is quoted.
     for effect in call.effects:
         if effect.catastrophic:
             yield Decision("L3", "deny", "catastrophic", effect.why, effect.safer)

@@ -2,10 +2,11 @@ import msgspec
 import pytest
 
 from orchestrator.config.rules import RateLimit
-from orchestrator.gateway.judge import Judge, Rates, SessionState
+from orchestrator.gateway.judge import Rates
+from orchestrator.gateway.session import Session
 from orchestrator.policy.decide import decide
 from orchestrator.policy.model import Facts
-from tests.policy.support import DEV, WRITABLE, call, judge, profile
+from tests.policy.support import DEV, GATE, WORKSPACE, WRITABLE, call, judge, profile
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_the_strictest_profile_wins():
 
 def test_journalled_facts_give_the_same_decision(workspace):
     reading = call("read_file", {"path": "notes.txt"})
-    decision, facts = Judge([DEV]).judge(reading, workspace, SessionState(), Rates())
+    decision, facts = GATE.rehearse(reading, [DEV], Session(workspace))
     (workspace / "notes.txt").unlink()
     assert decide(reading, msgspec.json.decode(msgspec.json.encode(facts), type=Facts), DEV) == decision
 
@@ -89,7 +90,9 @@ def test_journalled_facts_give_the_same_decision(workspace):
 def test_a_rate_limit_outlives_a_reload_and_skips_denied_calls():
     def read(path):
         limited = profile(rate_limits={"few": {"tool": "s__read_*", "calls": "2", "per": "1h"}})
-        return judge(call("read_file", {"path": path}), limited, rates=rates).rule
+        reading = call("read_file", {"path": path})
+        facts = GATE.rehearse(reading, [limited], Session(WORKSPACE))[1]
+        return rates.apply(reading, (), facts, [limited], 0).rule
 
     rates = Rates()
     assert [read(path) for path in (".env", "a", "a", "a")] == ["secret-file", "default:L1", "default:L1", "rate-limit"]

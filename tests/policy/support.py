@@ -2,11 +2,13 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.config.home import shipped
+from orchestrator.audit.redaction import Redactor
+from orchestrator.config.home import Home, shipped
 from orchestrator.config.manifest import Manifest
 from orchestrator.config.profile import Profile
 from orchestrator.config.server import Server
-from orchestrator.gateway.judge import Judge, Rates, SessionState
+from orchestrator.gateway.judge import Gate
+from orchestrator.gateway.session import Session
 from orchestrator.policy.model import Call, Tool
 
 WORKSPACE = Path("/srv/projects/app")
@@ -32,8 +34,12 @@ def call(name, arguments, manifest=WRITABLE, **definition):
     return Call(name if "/" in name else "tools/call", tool(name, list(arguments), manifest, **definition), arguments)
 
 
-def judge(what, *profiles, workspace=WORKSPACE, rates=None):
-    return Judge(profiles or [DEV]).judge(what, workspace, SessionState(), rates or Rates())[0]
+REDACTOR = Redactor({})
+GATE = Gate(Home(Path("/config")), lambda: REDACTOR)
+
+
+def judge(what, *profiles, workspace=WORKSPACE):
+    return GATE.rehearse(what, profiles or [DEV], Session(workspace))[0]
 
 
 def shell(command, *profiles, **more):

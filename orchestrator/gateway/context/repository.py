@@ -58,9 +58,11 @@ class Repository:
     def is_ignored(self, folder: str) -> bool:
         return bool(self._git("check-ignore", "--no-index", "-z", "--stdin", given=b"./%b/\0" % self._name(folder)))
 
-    def staged(self) -> list[str]:
+    @cached_property
+    def staged(self) -> dict[str, None]:
         index = parse_index(read(f"{self._own}/index", MAX_INDEX) or b"")
-        return [self._path(name) for name, blob in index.items() if self._committed.get(name) != blob.hex().encode()]
+        changed = (name for name, blob in index.items() if self._committed.get(name) != blob.hex().encode())
+        return dict.fromkeys(map(self._path, changed))
 
     def unstaged(self, *, untracked: bool) -> list[str]:
         others = ("--others", "--exclude-standard") if untracked else ()

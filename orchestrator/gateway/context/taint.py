@@ -92,7 +92,7 @@ class Flows:
         if not looks or any(effect.risk != "L1" or effect.path for effect in call.effects):
             return False
         given = {name: value for name, value in call.arguments.items() if name != "_meta"}
-        if SENSE.get(tool.signature.verb) == "steer" and "ref" in given:
+        if SENSE.get(tool.signature.verb) == "steer" and not given.keys().isdisjoint(("ref", "target")):
             given.pop("element", None)  # A label for the person. The page gets only the click.
         values = list(zip(range(MAX_CLEAN_VALUES + 1), leaves(given), strict=False))
         defined = encode(tool.definition).decode() if values else ""

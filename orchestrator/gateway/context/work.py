@@ -84,7 +84,11 @@ class Inspection:
     def _is_work(self, path: str, tracking: Repository | None) -> bool:
         if path in self._facts.own or (tracking.is_committed(path) if tracking else self._is_generated(path)):
             return False
-        return self._history is None or not self._history.is_agents(path)
+        if self._history is None or not self._history.is_agents(path):
+            return True
+        # The history takes the index for committed, but the person's work may be only staged.
+        repository = self._repository(os.path.dirname(path))
+        return repository is not None and path in repository.staged
 
     def _is_generated(self, path: str) -> bool:
         """Whether it is build output, or in a folder of that. What lies above a mount does not count."""
@@ -104,8 +108,9 @@ class Inspection:
 
     def _unsaved(self) -> Iterator[str]:
         for effect, place in self._changes if self._history else ():
+            whole = effect.recursive and effect.kind in ("delete", "overwrite")
             for target in self._targets(effect, place):
-                if self._history and (why := self._history.unsaved(target, effect.recursive)):
+                if self._history and (why := self._history.unsaved(target, whole)):
                     yield why
 
     def _staged(self) -> Iterator[str]:
@@ -120,7 +125,7 @@ class Inspection:
             if is_add:
                 yield from self._added(repository, adds, untracked=not _ADDS_TRACKED.search(text))
             else:
-                yield from repository.staged()
+                yield from repository.staged
                 named = set(text.split())
                 for path in repository.unstaged(untracked=False) if text else ():
                     if _COMMITS_ALL.search(text) or os.path.relpath(path, place.real) in named:
@@ -205,7 +210,7 @@ class Inspection:
 
 
 def _is_by(effect: Effect, program: str) -> bool:
-    return effect.why.startswith(f"`{program}`")
+    return effect.command[:2] == tuple(program.split())
 
 
 @cache
