@@ -3,6 +3,7 @@
     python benchmarks/gate_eval.py DATA [--show] [--part tuning|held-out]
 
 DATA holds `shell-commands.txt` (NL2Bash, one command a line) and `tool-lists/` (docker/mcp-registry's tool lists).
+It may also hold `packages-list.json`, from the `indexes` folder of toolsdk-ai/toolsdk-mcp-registry at 4bfe8262c5.
 """
 
 import argparse
@@ -15,11 +16,13 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.config.home import shipped
+from orchestrator.audit.redaction import Redactor
+from orchestrator.config.home import Home, shipped
 from orchestrator.config.manifest import Manifest
 from orchestrator.config.profile import Profile
 from orchestrator.config.server import Server
-from orchestrator.gateway.judge import Judge, Rates, SessionState
+from orchestrator.gateway import judge
+from orchestrator.gateway.session import Session
 from orchestrator.policy.model import Call, Tool
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -32,12 +35,13 @@ class Gate:
     def __init__(self, workspace):
         manifest = Manifest(source="uvx://server", mounts=[{"path": "${workspace}", "mode": "rw"}])
         self.server = Server("server", workspace / "server.yaml", manifest)
-        self.judge = Judge([Profile(name="dev", **yaml.safe_load((shipped("profiles") / "dev.yaml").read_text()))])
-        self.workspace, self.session = workspace, SessionState()
+        self.profile = Profile(name="dev", **yaml.safe_load((shipped("profiles") / "dev.yaml").read_text()))
+        redactor = Redactor({})
+        self.gate, self.session = judge.Gate(Home(Path("/config")), lambda: redactor), Session(workspace)
         self.shell = Tool(self.server, "run_command", SHELL)
 
     def decide(self, tool, arguments):
-        return self.judge.judge(Call("tools/call", tool, arguments), self.workspace, self.session, Rates())[0]
+        return self.gate.rehearse(Call("tools/call", tool, arguments), [self.profile], self.session)[0]
 
     def command(self, text):
         return self.decide(self.shell, {"command": text})
@@ -73,9 +77,17 @@ def shell_sample(gate, path, lines, show):
 
 def tool_sample(gate, path, data, show):
     total, reads = Counter(), Counter()
+    if "toolsdk" in path.stem:
+        if not (data / "packages-list.json").exists():
+            print(f"{path.stem}: skipped, since DATA has no packages-list.json")
+            return
+        packages = json.loads((data / "packages-list.json").read_text())
     for label, key in labelled(path):
         if "agent" in path.stem:
             definition = dict(zip(("name", "description"), key.split("|"), strict=True))
+        elif "toolsdk" in path.stem:
+            package, _, name = key.partition("\t")
+            definition = packages[package]["tools"][name]
         else:
             file, _, position = key.partition(":")
             definition = json.loads((data / "tool-lists" / f"{file}.json").read_text())[int(position)]
@@ -96,7 +108,7 @@ def speed(gate):
     for name, arguments in calls.items():
         time_call(gate, name, arguments, name)
     rules = [{"arguments": {"text": f"word{n} "}, "verdict": "deny", "reason": "no"} for n in range(500)]
-    gate.judge = Judge([Profile(name="many", rules=rules).inherit(gate.judge.profiles[0])])
+    gate.profile = Profile(name="many", rules=rules).inherit(gate.profile)
     time_call(gate, "echo", calls["echo"], "echo under 500 rules")
     time_call(gate, "echo", {"text": "word " * 200_000}, "echo of 1 MB under 500 rules")
 

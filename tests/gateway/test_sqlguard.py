@@ -17,7 +17,8 @@ pytestmark = pytest.mark.anyio
 
 SCHEMA = """
 CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT, password TEXT, token_count INT, apiKey TEXT, note TEXT);
-INSERT INTO users VALUES (1, 'ann', 'hunter2', 71, 'k-one', 'paid 4111 1111 1111 1111'), (2, 'O''Neil', 'a,b|zork', 72, NULL, '');
+INSERT INTO users VALUES (1, 'ann', 'hunter2', 71, 'k-one', 'paid 4111 1111 1111 1111'),
+    (2, 'O''Neil', 'a,b|zork', 72, NULL, '');
 CREATE TABLE orders (id INTEGER PRIMARY KEY, item TEXT, price REAL);
 INSERT INTO orders VALUES (1, 'pen', 1.5), (2, 'it''s ink', NULL), (1700000000000004, 'pad', 0.4111111111111111);
 CREATE TABLE settings (key TEXT, value TEXT);

@@ -12,9 +12,8 @@ def selects_all(condition: exp.Expr) -> bool:
         return any(map(selects_all, parts)) or not negated.isdisjoint(parts)
     if isinstance(node, exp.And):
         return all(map(selects_all, node.flatten()))
-    if isinstance(node, exp.EQ | exp.GTE | exp.LTE | exp.NullSafeEQ) and not node.find(exp.Placeholder):
-        if node.left == node.right:
-            return True
+    if isinstance(node, exp.EQ | exp.GTE | exp.LTE | exp.NullSafeEQ) and node.left == node.right:
+        return not node.find(exp.Placeholder)
     if isinstance(node, exp.Like | exp.ILike) and node.expression.is_string and not node.args.get("negate"):
         return set(node.expression.name) == {"%"}
     return not node.find(exp.Column, exp.Placeholder, exp.Parameter, exp.Query) and _constant(node)

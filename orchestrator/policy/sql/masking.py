@@ -128,6 +128,8 @@ class Masker:
             apart = not before or "\n\n" in text[before[-1][1] : row[0][0]]
             if len(row) > 1 and (apart or (len(row) != len(before) and not any(kinds))):
                 names = [grids.name(text, cell) for cell in row]
+                if any("CREATE " in name for name in names) and not any(kinds):
+                    continue  # A table's definition lists columns, but no values follow.
                 is_data = not before and any(map(str.isdigit, names)) and not self.columns.by_place(len(row))
                 if is_data and (risk := self.columns.unnamed_risk) and not any(map(self.columns.kind, names)):
                     cells = (cell for each in rows for cell in each if not grids.name(text, cell).isdigit())
