@@ -24,16 +24,20 @@ def token(home: Home, options: Namespace) -> None:
 
 def secret(home: Home, options: Namespace) -> None:
     if options.action == "list":
-        names = sorted(secrets.read(home))
-        print_json([{"name": name} for name in names]) if options.json else print(*names, sep="\n")
+        names = secrets.names(home)
+        if options.json:
+            print_json([{"name": name, "store": store} for name, store in names.items()])
+        else:
+            sys.stdout.writelines(f"{name}\n" for name in names)
         return
     if not secrets.NAME.fullmatch(options.name or ""):
         raise UserError(f"Name the secret in letters and digits, with - _ or . between: secret {options.action} NAME")
     home.create()
-    secrets.change(home, options.name, _value(options.name) if options.action == "set" else None)
+    secrets.change(home, options.name, value_of(options.name) if options.action == "set" else None)
     with contextlib.suppress(client.NotRunning):
         client.request(home, "reload")
-    say(f"{options.name} is {'set' if options.action == 'set' else 'removed'}.")
+    places = {"keyring": "set, in the system's keyring", "file": f"set, in {home.secrets}, which only you can read"}
+    say(f"{options.name} is {places.get(secrets.names(home).get(options.name, ''), 'removed')}.")
 
 
 def login(home: Home, options: Namespace) -> None:
@@ -49,7 +53,7 @@ def logout(home: Home, options: Namespace) -> None:
     say(f"Signed out of {options.server}." if had_tokens else f"You were not signed in to {options.server}.")
 
 
-def _value(name: str) -> str:
+def value_of(name: str) -> str:
     try:
         piped = None if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_SECRET + 1).decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -1,6 +1,6 @@
 """What each command takes. Every run imports all of this, so it imports nothing else."""
 
-from orchestrator.cli.usage import approvals, core, dashboard, history, memory, policy, tasks
+from orchestrator.cli.usage import adopt, approvals, core, dashboard, history, memory, policy, tasks
 
-COMMANDS = core.COMMANDS | approvals.COMMANDS | history.COMMANDS | policy.COMMANDS | memory.COMMANDS
+COMMANDS = adopt.COMMANDS | core.COMMANDS | approvals.COMMANDS | history.COMMANDS | policy.COMMANDS | memory.COMMANDS
 COMMANDS |= tasks.COMMANDS | dashboard.COMMANDS
