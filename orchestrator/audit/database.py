@@ -11,7 +11,7 @@ from pathlib import Path
 
 import duckdb
 
-from orchestrator.audit import segments, tables
+from orchestrator.audit import segments, summaries, tables
 from orchestrator.audit.segments import Position
 from orchestrator.audit.table import staging
 from orchestrator.config.errors import UserError
@@ -108,6 +108,13 @@ def load(connection: Connection, chunk: bytes) -> None:
         )
 
 
+def summarise(connection: Connection) -> None:
+    """For committed rows only: the others have no lasting row id."""
+    for summary in summaries.SUMMARIES:
+        if connection.execute(summary.behind()).fetchall()[0][0] > summaries.MAX_BEHIND:
+            connection.execute(summary.update())
+
+
 def _record_progress(connection: Connection, home: Home, position: Position) -> None:
     connection.execute("DELETE FROM store.progress")
     row = [tables.VERSION, *position, _fingerprint(home, position)]
@@ -126,7 +133,9 @@ def _load_next(home: Home) -> Position | None:
         if position:
             load(connection, chunk)
             _record_progress(connection, home, position)
-        connection.execute("COMMIT; CHECKPOINT stored")
+        connection.execute("COMMIT")
+        summarise(connection)
+        connection.execute("CHECKPOINT stored")
         return position
 
 

@@ -28,6 +28,8 @@ class Limits(NamedTuple):
     memory_bytes: int = 2 * 2**30
     rows: int = 1_000_000
     result_bytes: int = 256 * 2**20
+    truncate: bool = False
+    """Give one row more than `rows`, where there would be an error."""
 
 
 class Result(NamedTuple):
@@ -37,13 +39,16 @@ class Result(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def run_query(home: Home, sql: str, limits: Limits | None = None) -> Result:
-    """Run one read-only statement, in a process of its own, on every record appended so far."""
+def run_query(home: Home, sql: str, limits: Limits | None = None, **values: str | float | None) -> Result:
+    """Run one read-only statement, in a process of its own, on every record appended so far.
+
+    The statement reads `values` with `getvariable('NAME')`, so no text is ever pasted into it.
+    """
     limits = limits or Limits()
     # Beside the database where possible, so that a hard link can reach it.
     with tempfile.TemporaryDirectory(prefix="query-", dir=home.state if home.state.is_dir() else None) as scratch:
         command = [sys.executable, "-P", "-m", "orchestrator.audit.query_process"]
-        request = pickle.dumps((str(home.root), scratch, sql, limits))
+        request = pickle.dumps((str(home.root), scratch, sql, limits, values))
         done = subprocess.run(command, input=request, capture_output=True, check=False)
     if done.returncode:
         raise UserError(_failure(done, limits))

@@ -25,6 +25,7 @@ from orchestrator.audit import database, query, segments, tables
 from orchestrator.audit.database import Connection
 from orchestrator.audit.segments import Position
 from orchestrator.audit.table import staged
+from orchestrator.audit.views import VIEWS
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 
@@ -139,8 +140,9 @@ def _fetch(connection: Connection, sql: str, limits: query.Limits) -> _Answer:
             rows = [tuple(map(_cell, row, is_json)) for row in rows]
         batches.append(pickle.dumps(rows))
         count, size = count + len(rows), size + len(batches[-1])
-        if count > limits.rows or size > limits.result_bytes:
-            most = f"{limits.rows:,} rows" if count > limits.rows else f"{limits.result_bytes // 2**20} MB"
+        too_many = count > limits.rows and not limits.truncate
+        if too_many or size > limits.result_bytes:
+            most = f"{limits.rows:,} rows" if too_many else f"{limits.result_bytes // 2**20} MB"
             raise UserError(f"the result is larger than {most}; add a LIMIT, or select less")
     return columns, batches
 
@@ -160,8 +162,10 @@ def _watch_memory(ceiling: int) -> None:
     os._exit(query.OUT_OF_MEMORY)
 
 
-def _run(home: Home, scratch: Path, sql: str, limits: query.Limits) -> _Answer:
+def _run(home: Home, scratch: Path, sql: str, limits: query.Limits, values: dict[str, Any]) -> _Answer:
     with _connect(scratch, limits) as connection:
+        for name, value in values.items():
+            connection.execute(f'SET VARIABLE "{name}" = ?', [value])
         _prepare(connection, home, scratch)
         threading.Thread(target=_watch_memory, args=[_peak_memory() + limits.memory_bytes], daemon=True).start()
         signal.setitimer(signal.ITIMER_REAL, limits.seconds)
@@ -171,22 +175,23 @@ def _run(home: Home, scratch: Path, sql: str, limits: query.Limits) -> _Answer:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _answer(home: Home, scratch: Path, sql: str, limits: query.Limits) -> _Answer | str:
+def _answer(home: Home, scratch: Path, sql: str, limits: query.Limits, values: dict[str, Any]) -> _Answer | str:
     try:
         try:
-            return _run(home, scratch, sql, limits)
+            return _run(home, scratch, sql, limits, values)
         except duckdb.Error as error:  # A damaged block shows only when a query reads it.
             if not str(error).removeprefix("IO Error: ").startswith("Corrupt database file"):
                 raise
             with database.turn(home):
                 database.set_aside(home)
-            return _run(home, scratch, sql, limits)
+            return _run(home, scratch, sql, limits, values)
     except duckdb.OutOfMemoryException:
         return query.too_much_memory(limits)
     except duckdb.PermissionException:
         return "a query can read the audit tables, and no files, addresses or extensions"
     except duckdb.CatalogException as error:
-        return f"{error}\nThe tables are {', '.join(table.name for table in tables.TABLES)}."
+        views = ", ".join(view.name for view in VIEWS)
+        return f"{error}\nThe tables are {', '.join(tables.NAMES)}. The ready-made views are {views}."
     except UnicodeError:
         return "the query is not valid UTF-8"
     except (duckdb.Error, UserError, OSError) as error:
@@ -196,5 +201,5 @@ def _answer(home: Home, scratch: Path, sql: str, limits: query.Limits) -> _Answe
 if __name__ == "__main__":
     os.umask(0o077)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    root, folder, text, allowed = pickle.load(sys.stdin.buffer)
-    pickle.dump(_answer(Home(Path(root)), Path(folder), text, allowed), sys.stdout.buffer)
+    root, folder, text, allowed, given = pickle.load(sys.stdin.buffer)
+    pickle.dump(_answer(Home(Path(root)), Path(folder), text, allowed, given), sys.stdout.buffer)

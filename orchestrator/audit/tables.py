@@ -4,7 +4,9 @@ import hashlib
 
 from orchestrator.audit import approval_records, file_records, memory_records, records, task_records
 from orchestrator.audit.records import Record
+from orchestrator.audit.summaries import SUMMARIES
 from orchestrator.audit.table import Table
+from orchestrator.audit.views import VIEWS
 
 REVISION = 1
 """Raise this when the same columns come to mean something else. A change of columns is noticed without it."""
@@ -36,6 +38,7 @@ TABLES = [
     *memory_records.TABLES,
     *task_records.TABLES,
 ]
+NAMES = [name for table in TABLES for name in (table.name, *table.derived)]
 TYPES: dict[str, type[Record]] = {str(kind.__struct_config__.tag): kind for kind in Record.__subclasses__()}
 """Every kind of record, by the `type` that it has in the journal."""
 
@@ -46,6 +49,8 @@ def schema(earlier: str | None = None) -> str:
             "CREATE SCHEMA store",
             'CREATE TABLE store.progress (version VARCHAR, segment BIGINT, "offset" BIGINT, fingerprint VARCHAR)',
             *(statement for table in TABLES for statement in (*table.create(), table.view(earlier))),
+            *(statement for summary in SUMMARIES for statement in summary.create(earlier)),
+            *(f"CREATE VIEW main.{view.name} AS {view.query}" for view in VIEWS),
         ]
     )
 

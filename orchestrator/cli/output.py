@@ -1,10 +1,11 @@
 """Printing data as a table, JSON or CSV. Text from servers and models stays text in all three."""
 
-import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
+
+from orchestrator.audit.cells import as_csv, as_json, as_text
 
 MAX_PADDING = 80
 """When piped, a longer value pushes the rest of its own line along, so that one value cannot inflate every line."""
@@ -16,8 +17,6 @@ _GAP = "  "
 _HIDDEN = "\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ud800-\udfff\U000e0000-\U000e007f"
 _UNSAFE = re.compile(f"[\x00-\x08\x0b-\x1f{_HIDDEN}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_HIDDEN}]")
-_NUMBER = re.compile(r"[+-]?[0-9]++(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?")
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 Rows = Iterable[Sequence[Any]]
 
@@ -35,7 +34,7 @@ def one_line(text: str) -> str:
 def print_json(value: Any) -> None:
     import json
 
-    print(_UNSAFE_IN_JSON.sub(lambda found: json.dumps(found[0])[1:-1], _json(value)))
+    print(_UNSAFE_IN_JSON.sub(lambda found: json.dumps(found[0])[1:-1], as_json(value)))
 
 
 def print_json_line(value: Any) -> None:
@@ -52,7 +51,7 @@ def print_rows(columns: Sequence[str], rows: Rows, form: Literal["table", "json"
         import csv
 
         show = plain if sys.stdout.isatty() else str
-        cells = ([show(_csv_cell(value)) for value in row] for row in (columns, *rows))
+        cells = ([show(as_csv(value)) for value in row] for row in (columns, *rows))
         csv.writer(sys.stdout).writerows(cells)
     else:
         sys.stdout.writelines(f"{line.rstrip()}\n" for line in _table(columns, list(rows)))
@@ -69,46 +68,6 @@ def _distinct(columns: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _json(value: Any) -> str:
-    import msgspec
-
-    def prepared(item: Any) -> Any:
-        if isinstance(item, str):
-            return item if item.isascii() else item.encode(errors="replace").decode()
-        if isinstance(item, dict):
-            return {prepared(key if isinstance(key, str) else _text(key)): prepared(each) for key, each in item.items()}
-        if isinstance(item, list | tuple):
-            return list(map(prepared, item))
-        if isinstance(item, float) and not math.isfinite(item):
-            return "NaN" if math.isnan(item) else "Infinity" if item > 0 else "-Infinity"
-        if isinstance(item, msgspec.Raw):
-            try:
-                return msgspec.json.decode(item, type=msgspec.Raw)
-            except (msgspec.DecodeError, RecursionError):  # DuckDB's JSON allows NaN and trailing commas.
-                return bytes(item).decode(errors="replace")
-        return item
-
-    return msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode(prepared(value)).decode()
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or isinstance(value, bool):
-        return {None: "", True: "true", False: "false"}[value]
-    if isinstance(value, dict | list | tuple):
-        return _json(value)
-    if isinstance(value, bytes):
-        return _json(value)[1:-1]
-    return bytes(value).decode(errors="replace") if type(value).__name__ == "Raw" else str(value)
-
-
-def _csv_cell(value: Any) -> str:
-    text = _text(value)
-    formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
-    return f"'{text}" if formula and not _NUMBER.fullmatch(text) else text
-
-
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
@@ -122,7 +81,7 @@ def _table(columns: Sequence[str], rows: list[Sequence[Any]]) -> Iterator[str]:
     import shutil
 
     names = list(map(one_line, columns))
-    cells = [[one_line(_text(value)) for value in row] for row in rows]
+    cells = [[one_line(as_text(value)) for value in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(names, *cells, strict=True)]
     terminal = sys.stdout.isatty()
     if not terminal:
@@ -167,4 +126,4 @@ def _records(names: list[str], rows: list[Sequence[Any]]) -> Iterator[str]:
     for number, row in enumerate(rows, 1):
         yield f"-- row {number}"
         for name, value in zip(names, row, strict=True):
-            yield _padded(name, width, False) + _GAP + plain(_text(value)).replace("\n", "\n" + " " * width + _GAP)
+            yield _padded(name, width, False) + _GAP + plain(as_text(value)).replace("\n", "\n" + " " * width + _GAP)

@@ -1,5 +1,12 @@
 """The dashboard."""
 
-from orchestrator.cli.usage.arguments import Commands
+from orchestrator.cli.usage.arguments import JSON, Commands, flag
 
-COMMANDS: Commands = {}
+COMMANDS: Commands = {
+    "dashboard": (
+        "dashboard",
+        "open a page with calls, approvals, servers, charts, memories and SQL",
+        "dashboard",
+        [flag("--no-open", text="only print the link"), JSON],
+    ),
+}
