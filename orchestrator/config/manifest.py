@@ -30,7 +30,6 @@ class Mount(Model):
     """Files that host tools execute, to leave writable after all, as patterns relative to the mount."""
 
 
-
 MountOrPath = Annotated[
     Mount,
     BeforeValidator(
@@ -75,6 +74,21 @@ class Install(Model):
     """Where the package's own build and install scripts may connect."""
 
 
+class Tasks(Model):
+    """For `lifetime: task`. A task may use every such server, so of all but `warm` the smallest value counts."""
+
+    warm: int = Field(default=1, ge=0, le=64)
+    """Sandboxes kept ready. They have no network until a task takes them."""
+    max: int = Field(default=16, gt=0)
+    """Tasks at once."""
+    wait: Seconds = 20
+    """How long a request past `max` queues before it is refused. Clients give up at 30 to 60 seconds."""
+    idle: Seconds = 600
+    """A task ends after this long without a call."""
+    ttl: Seconds = 3600
+    """The longest that a task lives."""
+
+
 class Http(Model):
     """Where a server that speaks HTTP listens, on its sandbox's own loopback."""
 
@@ -111,7 +125,7 @@ class OAuth(Model):
 
 class Manifest(Model):
     source: Annotated[Source, PlainValidator(Source.parse), PlainSerializer(str), WithJsonSchema({"type": "string"})]
-    """uvx://PACKAGE[@VERSION], npx://PACKAGE[@VERSION], docker://IMAGE, file://SCRIPT_OR_FOLDER or https://URL."""
+    """uvx://PACKAGE[@VERSION], npx://PACKAGE[@VERSION], docker://IMAGE, file://PATH, builtin://browser or https://URL."""
     args: tuple[Text, ...] = ()
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Text] = Field(default_factory=dict)
     mounts: tuple[MountOrPath, ...] = ()
@@ -119,8 +133,9 @@ class Manifest(Model):
     """An allow list, or the name of one in `networks/`."""
     limits: Limits = Limits()
     tools: Tools = Tools()
-    lifetime: Literal["shared", "session"] = "shared"
-    """Whether clients share one sandbox, or each connection gets its own."""
+    lifetime: Literal["shared", "session", "task"] = "shared"
+    """Whether clients share one sandbox, or each connection or each task gets its own."""
+    tasks: Tasks = Tasks()
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,32}$")] | None = None
     """Tools appear as PREFIX__TOOL. The default is the server's name; "" is no prefix."""
     protocol: Literal["auto", "legacy", "modern"] = "auto"

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-Kind = Literal["uvx", "npx", "docker", "file", "remote"]
+Kind = Literal["uvx", "npx", "docker", "file", "builtin", "remote"]
 
-_FORMS = "uvx://PACKAGE[@VERSION], npx://PACKAGE[@VERSION], docker://IMAGE, file://PATH or https://URL"
+_FORMS = (
+    "uvx://PACKAGE[@VERSION], npx://PACKAGE[@VERSION], docker://IMAGE, file://PATH, builtin://browser or https://URL"
+)
 _UVX = re.compile(r"([A-Za-z0-9][\w.-]*(?:\[[\w,.-]+\])?)(?:(?:@|==)([\w.!+*-]+))?", re.ASCII)
 _NPX = re.compile(r"((?:@[\w~][\w.~-]*/)?[A-Za-z0-9~][\w.~-]*)(?:@([\w^~][\w.+*-]*))?", re.ASCII)
 _IMAGE = re.compile(r"[A-Za-z0-9][\w./:@-]*", re.ASCII)
@@ -39,6 +41,8 @@ class Source:
                 return cls("docker", rest)
             case "file" if rest:
                 return cls("file", rest)
+            case "builtin" if rest == "browser":
+                return cls("builtin", rest)
             case "https" | "http":
                 return cls("remote", _remote(f"{scheme.lower()}://{rest}"))
         raise ValueError(f"{text!r} is not a source; write {_FORMS}")

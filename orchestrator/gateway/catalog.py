@@ -1,6 +1,6 @@
 """What a client is offered: the locked tools and prompts under their public names, for one set of profiles."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 
 import msgspec
@@ -9,6 +9,7 @@ from orchestrator.config.loader import RESERVED, Config
 from orchestrator.config.profile import Profile
 from orchestrator.config.server import Server
 from orchestrator.gateway import builtins
+from orchestrator.gateway.ephemeral import handles
 from orchestrator.gateway.pins import Pins
 from orchestrator.gateway.search import ToolIndex
 from orchestrator.policy.decide import offered
@@ -60,6 +61,11 @@ class Route:
     def __init__(self, terms: Terms, name: str, definition: Json, *, withheld: bool = False) -> None:
         self.terms, self.server, self.withheld = terms, terms.server, withheld
         self.tool = Tool(terms.server, name, definition)
+        self.per_task = terms.server.manifest.lifetime == "task"
+
+    @cached_property
+    def handle_argument(self) -> str:
+        return handles.argument_for(self.tool.definition.get("inputSchema"))
 
     @cached_property
     def checker(self) -> Checker:
@@ -88,6 +94,8 @@ class Catalog:
         self.search = search or any(profile.search for profile in own)
         self.terms = {name: Terms.of(server, config, profiles) for name, server in sorted(config.servers.items())}
         self.offers = {name: pins.current(name) for name in sorted(pins.names()) if name in self.terms}
+        self.has_tasks = any(server.manifest.lifetime == "task" for server in config.servers.values())
+        self._reserved = builtins.NAMES | (handles.TOOLS.keys() if self.has_tasks else set())
         self.tools: dict[str, Route] = {}
         """With those that are not offered, so that a call to one is refused with the reason."""
         self.prompts: dict[str, tuple[Terms, str]] = {}
@@ -99,6 +107,7 @@ class Catalog:
         ):
             self._add(self.terms[name], pins)
         self._long = {names.full_name(route.server.prefix, route.tool.name): route for route in self.tools.values()}
+        self._long = {name: route for name, route in self._long.items() if name not in self._reserved}
 
     def route(self, name: str) -> Route | None:
         """By its public name, or by its whole name where that had to be shortened."""
@@ -117,6 +126,7 @@ class Catalog:
     @cached_property
     def builtins(self) -> dict[str, Json]:
         wanted = [*(builtins.SEARCH if self.search else ()), *builtins.ALWAYS]
+        wanted += handles.TOOLS.values() if self.has_tasks else []
         wanted += [builtins.READ_RESULT] if any(terms.max_result for terms in self.terms.values()) else []
         return {definition["name"]: definition for definition in wanted}
 
@@ -146,27 +156,29 @@ class Catalog:
         for name in [*(name for name in accepted if name in now.tools), *(n for n in now.tools if n not in accepted)]:
             withheld = accepted.get(name) != now.tools[name]
             route = Route(terms, name, now.tools[name] if withheld else accepted[name], withheld=withheld)
-            self.tools[_free_name(server, name, self.tools)] = terms.tools[name] = route
+            self.tools[_free_name(server, name, self.tools, self._reserved)] = terms.tools[name] = route
         for name in now.prompts:
-            self.prompts[_free_name(server, name, self.prompts)] = terms, name
+            self.prompts[_free_name(server, name, self.prompts, self._reserved)] = terms, name
         if text := visible(entry.offer.instructions).strip()[:MAX_INSTRUCTIONS]:
             quoted = "\n".join(f"> {line}" for line in text.splitlines())
             self._instructions.append(f"The server {server.name} says of its own tools:\n{quoted}")
 
 
-def _free_name(server: Server, name: str, taken: dict[str, Route] | dict[str, tuple[Terms, str]]) -> str:
+def _free_name(server: Server, name: str, taken: Container[str], reserved: Container[str]) -> str:
     public = names.public_name(server.prefix, name)
-    while public in taken or public in builtins.NAMES or public.lower().startswith(f"{RESERVED}__"):
+    while public in taken or public in reserved or public.lower().startswith(f"{RESERVED}__"):
         public = names.public_name(server.name, public)
     return public
 
 
 def _shown(name: str, route: Route) -> Json:
-    shown = cleaned(route.tool.definition) | {"name": name}
+    shown: Json = cleaned(route.tool.definition) | {"name": name}
     schema = shown.get("inputSchema")
     if type(schema) is not dict or schema.get("type") != "object":
         # Clients reject the whole list, every server's tools, over one schema that does not say this.
         shown["inputSchema"] = (schema if type(schema) is dict else {}) | {"type": "object"}
+    if route.per_task:
+        shown["inputSchema"] = handles.with_argument(shown["inputSchema"], route.handle_argument)
     for key, kind in (("description", str), ("title", str), ("annotations", dict), ("_meta", dict), ("icons", list)):
         if type(shown.get(key, kind())) is not kind:
             del shown[key]

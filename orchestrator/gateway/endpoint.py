@@ -15,6 +15,8 @@ from orchestrator.config.loader import Config
 from orchestrator.config.profile import Profile
 from orchestrator.config.settings import Settings
 from orchestrator.gateway.caller import Caller, Parking, client_name
+from orchestrator.gateway.ephemeral import handles
+from orchestrator.gateway.ephemeral.keeper import Tasks
 from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.host import Host
 from orchestrator.gateway.instance import Instance
@@ -42,9 +44,10 @@ class Gateway:
         self.gate, self.asking = services.gate, services.asking
         self.history, self.memory = services.history, services.memory
         self.fleet = Fleet(host, settings, config, self)
+        self.tasks = Tasks(self.fleet, services.asking)
         self._pages = Pages(host.home.state)
         self._pipeline = Pipeline(services, self.fleet, self._pages)
-        self.router = Router(self.fleet, services, self._pipeline, self._pages)
+        self.router = Router(self.fleet, services, self._pipeline, self._pages, self.tasks)
         self._subscriptions = self.router.subscriptions
         self._parking = Parking()
         self._serving: set[asyncio.Task[None]] = set()
@@ -75,13 +78,14 @@ class Gateway:
             caller.cancel()
         self._subscriptions.disconnect(connection)
         self.gate.close_session(connection.session)
+        self.tasks.disconnect(connection)
         self._pages.forget(connection.session.id)
         spawn(self.fleet.pool.stop(lambda key: key.session == connection.session.id, "its client has gone"))
 
     async def close(self) -> None:
         self._subscriptions.close()
         self._parking.abandon(None)
-        await self.fleet.close()
+        await asyncio.gather(self.tasks.close(), self.fleet.close())
         if self._serving:
             await asyncio.wait(self._serving, timeout=1)
         for task in self._serving:
@@ -217,7 +221,9 @@ class Gateway:
         self, session: Session, client: str, method: str, params: Json, begun: float, status: Status, text: str
     ) -> None:
         """A request that reached no server. It is answered even if unrecorded, so that clients can connect."""
-        recorder = self._recorder
+        recorder, text = self._recorder, handles.masked(text)
+        if b"task_" in (encoded := encode(params)):
+            params = messages.decode(handles.masked(encoded.decode()).encode())
         failed = status in ("error", "invalid_arguments")
         decision = Decision("L1", "deny", "protocol", text) if failed else _ANSWERED
         tool = recorder.redactor.log_text(str(params.get("name")), 200) if method == "tools/call" else None
@@ -245,7 +251,8 @@ class Gateway:
             terms = self.fleet.catalog(session).terms.get(name)
             return terms.profiles if terms else [self.fleet.config.profile(self.settings.profile)]
 
-        link.egress.set_asker(self.asking.destination_asker(instance.server, profiles, instance.workspace))
+        if instance.server.manifest.lifetime != "task":  # A spare has no network, not even what was granted.
+            link.egress.set_asker(self.asking.destination_asker(instance.server, profiles, instance.workspace))
         if link.writable:
             self.history.warm(link.writable, link.meter.read)
             link.closed.add_done_callback(lambda _: self.history.cool(link.writable, link.meter.read))

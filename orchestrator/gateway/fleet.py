@@ -15,10 +15,12 @@ from orchestrator.config.pin import Pin
 from orchestrator.config.server import Server
 from orchestrator.config.settings import Settings
 from orchestrator.gateway.catalog import Catalog, Terms
+from orchestrator.gateway.ephemeral.hosts import Hosts
+from orchestrator.gateway.ephemeral.spares import Spares
 from orchestrator.gateway.host import Host
 from orchestrator.gateway.instance import Instance, Observer
 from orchestrator.gateway.pins import Pins
-from orchestrator.gateway.pool import Pool, key_for
+from orchestrator.gateway.pool import Key, Pool, key_for, place_of
 from orchestrator.gateway.serverlog import ServerLog
 from orchestrator.gateway.session import Session
 from orchestrator.gateway.tasks import spawn
@@ -28,7 +30,7 @@ from orchestrator.sandbox.packages.installer import Installed, Installer
 PREPARED_AT_ONCE = 4
 NOBODY = 65534
 EVERYTHING = frozenset({"tools", "prompts", "resources"})
-_APPLIED_IN_PLACE = {"network", "tools", "prefix"}
+_APPLIED_IN_PLACE = {"network", "tools", "prefix", "tasks"}
 """The keys of a manifest that can change under a running sandbox."""
 
 
@@ -38,6 +40,7 @@ class Fleet:
         self.pins = Pins(host.home)
         self.pins.match(config.servers)
         self.pool = Pool(settings, host.recorder, self._launch)
+        self.spares = Spares(self.pool, lambda name: self.config.servers.get(name), settings.idle_timeout)
         self.preparing: dict[str, asyncio.Task[None]] = {}
         self.problems: dict[str, str] = {}
         """Why a server could not be made ready."""
@@ -82,6 +85,8 @@ class Fleet:
             await self._trial(server, None)
         self.problems.pop(name, None)
         await self.pool.stop(lambda key: key.server == name, "it was updated", drain=True, keep=True)
+        if self.settings.workspace or not server.needs_workspace:
+            self.spares.fill_soon(place_of(server, Session(self.settings.workspace)))
 
     async def restart(self, name: str) -> None:
         await self._cancel_preparing(name)
@@ -117,6 +122,7 @@ class Fleet:
         for name in list(self.preparing):
             await self._cancel_preparing(name)
         await self.pool.close()
+        self.spares.close()
 
     def _pin(self, name: str) -> Pin | None:
         entry = self.pins.entry(name)
@@ -180,6 +186,9 @@ class Fleet:
     async def _make_ready(self, server: Server) -> None:
         workspace = self.settings.workspace
         self._check(server, workspace or Path(tempfile.gettempdir()))
+        if server.manifest.lifetime == "task" and (workspace or not server.needs_workspace):
+            await self._warm(server, place_of(server, Session(workspace)))
+            return
         if server.manifest.lifetime != "shared" or (server.needs_workspace and workspace is None):
             await self._trial(server, self._required_pin(server))
             return
@@ -190,6 +199,18 @@ class Fleet:
                 with contextlib.suppress(UserError):  # It may well work in the workspaces that clients bring.
                     await self._trial(server, self._required_pin(server))
             raise
+
+    async def _warm(self, server: Server, place: Key) -> None:
+        """A spare shows as well as a trial does that a locked server starts."""
+        was_locked = self._required_pin(server) is not None
+        if not was_locked:
+            await self._trial(server, None)
+        self.spares.forgive(server.name)
+        spares = self.spares.fill(place)
+        if starting := [slot.starting for slot in spares if slot.starting]:
+            await asyncio.wait(starting)
+        if was_locked and not any(slot.instance for slot in spares):
+            await self._trial(server, self._required_pin(server))
 
     def _check(self, server: Server, workspace: Path) -> None:
         """What can be seen to be wrong before anything is downloaded."""
@@ -221,14 +242,14 @@ class Fleet:
     def _terms(self, server: Server) -> Terms:
         return Terms.of(server, self.config, [self.settings.profile])
 
-    async def _launch(self, name: str, workspace: Path | None) -> Instance:
+    async def _launch(self, name: str, workspace: Path | None, hosts: Hosts) -> Instance:
         server = self.config.server(name)
-        instance = await self._start(server, self._required_pin(server), workspace)
+        instance = await self._start(server, self._required_pin(server), workspace, hosts)
         instance.link.set_network(self.config.servers.get(name, server))
         self.problems.pop(name, None)
         return instance
 
-    async def _start(self, server: Server, pin: Pin | None, workspace: Path | None) -> Instance:
+    async def _start(self, server: Server, pin: Pin | None, workspace: Path | None, hosts: Hosts = None) -> Instance:
         installed = None
         if server.manifest.source.kind != "remote":
             await self.host.ready()
@@ -237,7 +258,7 @@ class Fleet:
         era = server.manifest.protocol
         if era == "auto" and entry is not None and entry.offer.protocol != eras.MODERN:
             era = "legacy"
-        instance = await self._greeted(server, installed, workspace, era)
+        instance = await self._greeted(server, installed, workspace, era, hosts)
         try:
             self.observe(instance, installed.pin if installed else Pin(str(server.manifest.source)))
         except BaseException:
@@ -245,14 +266,16 @@ class Fleet:
             raise
         return instance
 
-    async def _greeted(self, server: Server, installed: Installed | None, workspace: Path | None, era: str) -> Instance:
+    async def _greeted(
+        self, server: Server, installed: Installed | None, workspace: Path | None, era: str, hosts: Hosts
+    ) -> Instance:
         terms = self._terms(server)
-        instance = Instance(self.host, server, workspace, self.log(server.name), self._observer)
+        instance = Instance(self.host, server, workspace, self.log(server.name), self._observer, hosts)
         try:
             await instance.start(installed, era, sampling=terms.sampling, root_allowed=terms.root_allowed)
         except UserError:
             if era == "auto" and instance.died_on_probe:  # Some legacy servers exit on anything but `initialize`.
-                return await self._greeted(server, installed, workspace, "legacy")
+                return await self._greeted(server, installed, workspace, "legacy", hosts)
             raise
         return instance
 

@@ -5,9 +5,10 @@ import time
 from orchestrator.config.errors import UserError
 from orchestrator.gateway.caller import MAX_ROUNDS, Caller
 from orchestrator.gateway.catalog import Route
+from orchestrator.gateway.ephemeral.task import Task, visit_of
 from orchestrator.gateway.history.keeper import History
 from orchestrator.gateway.instance import Instance
-from orchestrator.gateway.pool import Pool, key_for
+from orchestrator.gateway.pool import Key, Pool, key_for
 from orchestrator.gateway.questions import Questions
 from orchestrator.gateway.upstream import Lost
 from orchestrator.policy.model import Call, Decision, Facts
@@ -32,6 +33,7 @@ class Passage:
     """It was approved, and runs on whether or not its client waits."""
     recorded = False
     """Its outcome is in the journal."""
+    task: Task | None = None
 
     def __init__(self, caller: Caller, route: Route, method: str, params: Json) -> None:
         """`params` becomes its own, and loses what belongs to the client's hop or is not mediated."""
@@ -51,6 +53,8 @@ class Trips:
     async def run(self, passage: Passage) -> Json:
         """The final result. Raises RpcError or Lost. A read is sent again once if its server crashes."""
         params, name = passage.params, passage.route.server.name
+        if passage.route.per_task and (answer := _join_task(passage)):
+            return answer
         for _ in range(MAX_ROUNDS):
             try:
                 result = await self._send(passage, params)
@@ -66,6 +70,8 @@ class Trips:
                 continue
             kind = result.get("resultType", "complete")
             if kind == "complete":
+                if passage.task is not None:
+                    await passage.task.finish(name, passage.id, result)
                 return result
             if kind != "input_required":
                 raise Lost("error", f"{name} answered with a kind of result that was not agreed")
@@ -82,19 +88,23 @@ class Trips:
         caller = passage.caller
         key = key_for(passage.route.server, caller.session)
         try:
-            instance = self._pool.running(key) or await self._pool.get(key, caller.connection)
+            instance = (not passage.task and self._pool.running(key)) or await self._instance(passage, key)
             if not instance.link.writable:
                 return await self._exchange(passage, params, instance)
             roots, workspace = instance.link.writable, caller.session.workspace
             watch = await self._history.before(passage.id, roots, workspace, passage.call, passage.facts)
             try:
                 # Saving the files took time, in which a secret may have appeared among them.
-                instance = self._pool.running(key) or await self._pool.get(key, caller.connection)
-                return await self._exchange(passage, params, instance)
+                return await self._exchange(passage, params, await self._instance(passage, key))
             finally:
                 await self._history.after(watch)
         except UserError as error:
             raise Lost("unavailable", str(error)) from None
+
+    async def _instance(self, passage: Passage, key: Key) -> Instance:
+        if passage.task is not None:
+            return await passage.task.instance(passage.route.server, passage.caller.session)
+        return await self._pool.get(key, passage.caller.connection)
 
     async def _exchange(self, passage: Passage, params: Json, instance: Instance) -> Json:
         route, caller, upstream = passage.route, passage.caller, instance.upstream
@@ -137,6 +147,17 @@ class Trips:
         answers = await self._questions.ask(passage.route.terms, requests, caller, send) if links else {}
         if not links or any(answer.get("action") != "accept" for answer in eras.objects([*answers.values()])):
             raise RpcError(messages.INTERNAL_ERROR, f"{error} (the link was not opened)")
+
+
+def _join_task(passage: Passage) -> Json | None:
+    """Returns the answer, for a request that needs no sandbox. Raises Lost."""
+    visit = visit_of(passage.caller)
+    passage.task = visit.task
+    if visit.task is not None:
+        visit.task.hold(passage.id, passage.call)
+    elif visit.answer is None:
+        raise Lost("unavailable", "the request belongs to no task")
+    return visit.answer
 
 
 def _envelope(passage: Passage, instance: Instance) -> Json:

@@ -12,6 +12,7 @@ from orchestrator.config.lock import Offer
 from orchestrator.config.server import Server
 from orchestrator.gateway import handshake
 from orchestrator.gateway.caller import Caller
+from orchestrator.gateway.ephemeral.hosts import Hosts
 from orchestrator.gateway.host import Host
 from orchestrator.gateway.launch import Link
 from orchestrator.gateway.serverlog import ServerLog
@@ -44,12 +45,20 @@ class Observer(Protocol):
 class Instance:
     offer: Offer
 
-    def __init__(self, host: Host, server: Server, workspace: Path | None, log: ServerLog, observer: Observer) -> None:
+    def __init__(
+        self,
+        host: Host,
+        server: Server,
+        workspace: Path | None,
+        log: ServerLog,
+        observer: Observer,
+        hosts: Hosts = None,
+    ) -> None:
         self.server, self.workspace, self._observer = server, workspace, observer
         self.upstream = Upstream(server, log, self)
-        self.link = Link(host, self.upstream, workspace)
+        self.link = Link(host, self.upstream, workspace, hosts)
         self.owner: Connection | None = None
-        """With `lifetime: session`, the client that it serves."""
+        """With `lifetime: session` or `task`, the client that it serves."""
         self.started = time.monotonic()
         self.used = 0.0
         self.calls = 0
@@ -171,7 +180,7 @@ class Instance:
         if related is not None:
             return related.caller
         callers = [exchange.caller for exchange in self.upstream.pending.values() if exchange.caller]
-        shared = self.server.manifest.lifetime == "shared"
+        shared = self.server.manifest.lifetime != "session"
         if shared and len({*(caller.connection for caller in callers), *self._abandoned}) > 1:
             return None
         waiting = [caller for caller in callers if caller.reply is not None]

@@ -12,6 +12,7 @@ from orchestrator.config.network import Destination
 from orchestrator.config.server import Server
 from orchestrator.egress.gate import Egress
 from orchestrator.gateway.channel import Channel
+from orchestrator.gateway.ephemeral.hosts import Hosts, narrowed
 from orchestrator.gateway.host import Host
 from orchestrator.gateway.outbox import Outbox
 from orchestrator.gateway.serverlog import Stderr
@@ -39,8 +40,9 @@ class Link:
     egress: Egress
     channel: Channel
 
-    def __init__(self, host: Host, upstream: Upstream, workspace: Path | None) -> None:
+    def __init__(self, host: Host, upstream: Upstream, workspace: Path | None, hosts: Hosts = None) -> None:
         self._host, self._upstream, self._workspace = host, upstream, workspace
+        self._hosts, self._latest = hosts, upstream.server
         self.sandbox: str | None = None
         self.guard: Guard | None = None
         self.user: tuple[int, int] | None = None
@@ -75,7 +77,13 @@ class Link:
         spawn(self._watch())
 
     def set_network(self, server: Server) -> None:
+        self._latest = server
         self.egress.set_allow(self._allowed(server))
+
+    def narrow(self, hosts: Hosts) -> None:
+        """From now on it reaches only what these and its manifest both allow."""
+        self._hosts = hosts
+        self.set_network(self._latest)
 
     def check(self, *, replying: bool = False) -> bool:
         """Whether the mounts still protect what they must. If not, it takes no new call and is on its way out."""
@@ -140,7 +148,7 @@ class Link:
 
     def _allowed(self, server: Server) -> Sequence[Destination]:
         if server.manifest.source.kind != "remote":
-            return server.manifest.network.allow
+            return narrowed(server.manifest.network.allow, self._hosts)
         from orchestrator.gateway.remote.opening import destinations
 
         return destinations(server, self._host.home)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from orchestrator.config.errors import UserError
 from orchestrator.config.server import Server
 from orchestrator.config.settings import Settings
+from orchestrator.gateway.ephemeral.hosts import Hosts
 from orchestrator.gateway.instance import Instance
 from orchestrator.gateway.recorder import Recorder
 from orchestrator.gateway.session import Connection, Session
@@ -41,6 +43,11 @@ def key_for(server: Server, session: Session) -> Key:
     return Key(session.identity, server.name, workspace, session.id if server.manifest.lifetime != "shared" else None)
 
 
+def place_of(server: Server, session: Session) -> Key:
+    """Where a task's sandbox belongs. Any spare of the same place will do for it."""
+    return key_for(server, session)._replace(session=None)
+
+
 class Slot:
     """The place of one instance. It outlives crashes, and so holds what must carry over."""
 
@@ -54,17 +61,23 @@ class Slot:
         self.problem: str | None = None
         self.watchers: dict[str, set[Callable[[dict[str, object]], None]]] = {}
         """Who has subscribed to each of its resources."""
+        self.single_use = False
+        """It is a task's: it goes with its first instance, which is never restarted."""
+        self.spare = False
+        """No task has taken it yet."""
+        self.hosts: Hosts = None
 
 
 class Pool:
     def __init__(
-        self, settings: Settings, recorder: Recorder, launch: Callable[[str, Path | None], Awaitable[Instance]]
+        self, settings: Settings, recorder: Recorder, launch: Callable[[str, Path | None, Hosts], Awaitable[Instance]]
     ) -> None:
         self._settings, self._recorder, self._launch = settings, recorder, launch
         self.slots: dict[Key, Slot] = {}
         self._one_start: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._leaving: dict[Instance, asyncio.Task[None]] = {}
         self._launching = 0
+        self._numbers = itertools.count(1)
         self._closed = False
 
     def instances(self, name: str | None = None) -> Iterator[Instance]:
@@ -87,6 +100,19 @@ class Pool:
         if key.session is not None and connection is not None and connection.push is not None:
             slot.owner = connection
         return slot
+
+    def start_once(self, place: Key, hosts: Hosts) -> Slot:
+        """Begin to start an instance that no session's key leads to."""
+        slot = Slot(place._replace(session=f"task:{next(self._numbers)}"))
+        slot.single_use, slot.hosts = True, hosts
+        self._begin(slot)
+        self.slots[slot.key] = slot
+        return slot
+
+    def room(self) -> int:
+        """How many more could start without taking another's place."""
+        taken = sum(1 for slot in self.slots.values() if slot.instance or slot.starting) + len(self._leaving)
+        return 0 if self._closed else self._settings.max_sandboxes - taken
 
     async def get(self, key: Key, connection: Connection | None = None) -> Instance:
         """The instance, started if need be. Raises UserError with the reason why it cannot be."""
@@ -144,11 +170,13 @@ class Pool:
         try:
             if (wait := slot.not_before - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            async with self._one_start[key.server]:
+            async with contextlib.nullcontext() if slot.single_use else self._one_start[key.server]:
                 await self._make_room()
                 self._launching += 1
                 try:
-                    instance = await self._launch(key.server, Path(key.workspace) if key.workspace else None)
+                    instance = await self._launch(
+                        key.server, Path(key.workspace) if key.workspace else None, slot.hosts
+                    )
                 finally:
                     self._launching -= 1
         except (UserError, OSError) as error:
@@ -162,7 +190,8 @@ class Pool:
                 slot.starting = None
         slot.instance, slot.problem, instance.owner = instance, None, slot.owner
         instance.link.closed.add_done_callback(lambda closed: self._ended(slot, instance, closed.result()))
-        self._stop_when_idle(slot, instance)
+        if not slot.single_use:
+            self._stop_when_idle(slot, instance)
         for uri in slot.watchers:
             spawn(_resubscribe(instance, uri))
 
@@ -209,6 +238,8 @@ class Pool:
         if slot.instance is not instance:
             return
         slot.instance = None
+        if slot.single_use:
+            self.slots.pop(slot.key, None)
         if instance.link.stale is None:
             if time.monotonic() - instance.started > STABLE_AFTER:
                 slot.failures = 0
@@ -223,6 +254,8 @@ class Pool:
         slot.not_before = time.monotonic() + BACKOFF[min(slot.failures, len(BACKOFF) - 1)]
         slot.failures += 1
         self._recorder.event("failure", slot.key.server, problem)
+        if slot.single_use:
+            self.slots.pop(slot.key, None)
         restart = (was_running and slot.failures <= AUTOMATIC_RESTARTS) or slot.watchers
         if restart and not self._closed and self.slots.get(slot.key) is slot:
             slot.starting = spawn(self._start(slot))
@@ -230,7 +263,9 @@ class Pool:
 
 def _spare(slot: Slot) -> bool:
     """A session's own sandbox holds its state, so it is never taken away to make room."""
-    return slot.instance is not None and not (slot.instance.calls or slot.watchers or slot.key.session)
+    return slot.instance is not None and not (
+        slot.instance.calls or slot.watchers or (slot.key.session and not slot.spare)
+    )
 
 
 async def _resubscribe(instance: Instance, uri: str) -> None:

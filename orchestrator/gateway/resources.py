@@ -8,17 +8,22 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from orchestrator.config.errors import UserError
 from orchestrator.gateway import handshake
 from orchestrator.gateway.catalog import Catalog
-from orchestrator.gateway.pool import Key, Pool, key_for
+from orchestrator.gateway.instance import Instance
+from orchestrator.gateway.pool import Key, Pool, key_for, place_of
 from orchestrator.gateway.session import Connection, Session
 from orchestrator.gateway.tasks import spawn
 from orchestrator.gateway.upstream import Lost
 from orchestrator.protocol import eras, messages, names
 from orchestrator.protocol.descriptions import cleaned
 from orchestrator.protocol.messages import Json, RpcError
+
+if TYPE_CHECKING:
+    from orchestrator.gateway.ephemeral.keeper import Tasks
 
 LISTING_TIME = 15
 """Seconds that a list waits for a server. One that takes longer is left out, and the others still appear."""
@@ -64,8 +69,8 @@ def _unique(items: list[tuple[str, Json]], key: str) -> list[Json]:
 
 
 class Resources:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+    def __init__(self, pool: Pool, tasks: "Tasks") -> None:
+        self._pool, self._tasks = pool, tasks
 
     def templates(self, catalog: Catalog) -> list[Json]:
         found = [(name, item) for name, offer in catalog.offers.items() for item in offer.templates.values()]
@@ -73,12 +78,10 @@ class Resources:
 
     async def listing(self, catalog: Catalog, connection: Connection, session: Session) -> list[Json]:
         async def of(name: str) -> list[tuple[str, Json]]:
-            key = key_for(catalog.terms[name].server, session)
-            if catalog.offers[name].has_resources or self._pool.running(key):
-                with contextlib.suppress(UserError, Lost, RpcError, TimeoutError):
-                    async with asyncio.timeout(LISTING_TIME):
-                        upstream = (await self._pool.get(key, connection)).upstream
-                        items = await handshake.list_all(upstream, "resources/list", "resources", "uri")
+            with contextlib.suppress(UserError, Lost, RpcError, TimeoutError):
+                async with asyncio.timeout(LISTING_TIME):
+                    if instance := await self._to_list(catalog, name, connection, session):
+                        items = await handshake.list_all(instance.upstream, "resources/list", "resources", "uri")
                         return [(name, item) for item in items.values()]
             return []
 
@@ -111,6 +114,10 @@ class Resources:
 
     async def watch(self, key: Key, connection: Connection, uri: str, watcher: Watcher) -> Callable[[], None]:
         """Call `watcher` on each update, across restarts of the server, until the returned function is called."""
+        if any(server.name == key.server for server in self._tasks.servers()):
+            raise RpcError(
+                messages.METHOD_NOT_FOUND, f"{key.server} has `lifetime: task`, so it offers no subscriptions"
+            )
         slot = self._pool.slot(key, connection)
         try:
             instance = await self._pool.get(key, connection)
@@ -131,6 +138,15 @@ class Resources:
                     spawn(slot.instance.unsubscribe(uri))
 
         return stop
+
+    async def _to_list(self, catalog: Catalog, name: str, connection: Connection, session: Session) -> Instance | None:
+        """Clients list as they connect, which must not start a task for each."""
+        server = catalog.terms[name].server
+        if server.manifest.lifetime == "task":
+            task = self._tasks.own(connection)
+            return task.instances.get(place_of(server, session)) if task else None
+        key = key_for(server, session)
+        return await self._pool.get(key, connection) if catalog.offers[name].has_resources else self._pool.running(key)
 
     def _by_template(self, catalog: Catalog, uri: str) -> list[str]:
         return [

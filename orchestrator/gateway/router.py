@@ -9,10 +9,13 @@ from urllib.parse import unquote, urlsplit
 
 from orchestrator.config import workspace
 from orchestrator.config.document import nearest
+from orchestrator.config.errors import UserError
 from orchestrator.gateway import builtins
 from orchestrator.gateway.asking import Asking
 from orchestrator.gateway.caller import Caller
 from orchestrator.gateway.catalog import Catalog, Route
+from orchestrator.gateway.ephemeral import handles, reading
+from orchestrator.gateway.ephemeral.keeper import Tasks
 from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.pages import Pages
 from orchestrator.gateway.pipeline import Pipeline
@@ -43,9 +46,10 @@ Forward = tuple[Route, Json]
 
 
 class Router:
-    def __init__(self, fleet: Fleet, services: Services, pipeline: Pipeline, pages: Pages) -> None:
+    def __init__(self, fleet: Fleet, services: Services, pipeline: Pipeline, pages: Pages, tasks: Tasks) -> None:
         self._fleet, self._services, self._pages = fleet, services, pages
-        self._resources = Resources(fleet.pool)
+        self._tasks = tasks
+        self._resources = Resources(fleet.pool, tasks)
         self.subscriptions = Subscriptions(fleet.pool, self._resources, pipeline)
         self.first_lock: list[asyncio.Task[None]] = []
         """The servers that had no lock when the daemon started."""
@@ -82,6 +86,7 @@ class Router:
                 return {"prompts": catalog.prompt_listing()}
             case "resources/list":
                 listed = await self._resources.listing(catalog, connection, caller.session)
+                listed += reading.listing(self._tasks, caller)
                 return {"resources": [*(item for item in listed if item["uri"] != _BRIEFING), Remembering.RESOURCE]}
             case "resources/read" if params.get("uri") == _BRIEFING:
                 text = self._services.memory.briefing(caller.session)
@@ -89,13 +94,15 @@ class Router:
             case "resources/templates/list":
                 return {"resourceTemplates": self._resources.templates(catalog)}
             case "resources/read":
+                if found := await reading.locate(self._tasks, caller, catalog, params.get("uri")):
+                    return catalog.terms[found[0]].method(method), params | {"uri": found[1]}
                 name, uri = await self._resources.owner(catalog, connection, caller.session, params.get("uri"))
-                return catalog.terms[name].method(method), params | {"uri": uri}
+                return await self._in_own_task(caller, (catalog.terms[name].method(method), params | {"uri": uri}))
             case "prompts/get":
                 name, own = _prompt(catalog, params)
-                return catalog.terms[name].method(method), params | {"name": own}
+                return await self._in_own_task(caller, (catalog.terms[name].method(method), params | {"name": own}))
             case "completion/complete":
-                return _completion(catalog, params)
+                return await self._in_own_task(caller, _completion(catalog, params))
             case "subscriptions/listen":
                 await self.subscriptions.listen(caller, catalog)
             case "resources/subscribe":
@@ -130,7 +137,20 @@ class Router:
             route = await self._late_route(caller, name)
         if not caller.connection.workspace_is_settled:
             await self._settle_workspace(caller, route)
+        if route.per_task:
+            handle, rest = handles.split(arguments or {}, route.handle_argument)
+            try:
+                await self._tasks.visit(caller, handle)
+            except UserError as error:
+                return messages.text_result(f"Nothing was run: {error}", error=True)
+            params = params | {"arguments": rest}
         return route, params | {"name": route.tool.name}
+
+    async def _in_own_task(self, caller: Caller, routed: Forward | Json) -> Forward | Json:
+        """Only a tool call can carry a handle."""
+        if type(routed) is tuple and routed[0].per_task:
+            await self._tasks.visit(caller)
+        return routed
 
     async def _late_route(self, caller: Caller, name: str) -> Route:
         """For a tool that is not in the catalog: its server may still be installing, or have failed."""
@@ -150,6 +170,11 @@ class Router:
         definition, arguments = catalog.builtins[params["name"]], params.get("arguments") or {}
         if problem := Checker(definition["inputSchema"]).problem(arguments):
             return messages.text_result(f"Invalid arguments: {problem}", error=True)
+        if definition["name"] in handles.TOOLS:
+            try:
+                return await self._tasks.call_tool(caller, definition["name"], arguments)
+            except UserError as error:
+                return messages.text_result(str(error), error=True)
         if definition is builtins.SET_GOAL:
             return self._services.gate.set_goal(caller.session, arguments)
         if definition in Remembering.TOOLS:

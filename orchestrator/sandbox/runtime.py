@@ -17,7 +17,7 @@ PACKAGE = "/opt/package"
 """Where a sandbox finds its installed package."""
 HOME = "/home/sandbox"
 
-Toolchain = Literal["python", "node"]
+Toolchain = Literal["python", "node", "browser"]
 Progress = Callable[[str], None]
 OpenDoor = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 """Takes the door's stdout and stdin, and returns once the door is ready and has dropped its capabilities."""
@@ -33,6 +33,8 @@ class Base:
     """Equal for two bases only if a package built on one runs on the other."""
     digest: str = ""
     """For an image: the reference that names exactly this content."""
+    command: tuple[str, ...] = ()
+    """For a toolchain that has its server built in: what starts it."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,10 @@ class Runtime(Protocol):
         """One line that describes the runtime. Raises if it cannot enforce the hardening."""
 
     async def toolchain(self, name: Toolchain, progress: Progress) -> Base:
-        """A base with `sh` and either `python3` and `uv`, or `node` and `npm`, on its PATH."""
+        """A base with `sh` and either `python3` and `uv`, or `node` and `npm`, on its PATH.
+
+        `browser` is `node` with `chromium` and fonts.
+        """
 
     async def image(self, reference: str, progress: Progress) -> Base:
         """A container image, pulled only if it is missing."""

@@ -29,6 +29,16 @@ _SYSTEM = (
 )
 _NOT_PROGRAMS = ("/usr/etc", "/usr/src", "/usr/local/etc", "/usr/local/src", "/usr/local/var")
 """Settings (npm's global tokens among them), data and people's checkouts that live under /usr."""
+_CHROMIUMS = (
+    *("/usr/lib/chromium/chromium-headless-shell", "/usr/lib64/chromium-browser/headless_shell"),
+    *("/usr/lib/chromium/chromium", "/usr/lib64/chromium-browser/chromium-browser", "/opt/google/chrome/chrome"),
+)
+"""The lightest first. What is on the PATH is a script that reads settings from /etc, or starts a snap."""
+_NO_CHROMIUM = """the browser needs Chromium on this machine under bubblewrap. Start Docker or Podman, or install it:
+  Debian: apt install chromium-headless-shell fonts-liberation fonts-noto-cjk fonts-noto-color-emoji
+  Fedora: dnf install chromium-headless
+  Arch: pacman -S chromium
+  Ubuntu: Google Chrome's package, since a snap cannot run in a sandbox"""
 
 
 @dataclass(frozen=True)
@@ -73,11 +83,25 @@ def node() -> Tools:
     return Tools(_base("node", version, executable), paths, commands)
 
 
+@cache
+def browser() -> Tools:
+    chromium = next((Path(path) for path in _CHROMIUMS if os.access(path, os.X_OK)), None)
+    if chromium is None:
+        raise UserError(_NO_CHROMIUM)
+    tools = node()
+    base = Base(f"host browser {chromium}, {tools.base.image.removeprefix('host ')}", tools.base.platform)
+    paths = (*tools.paths, chromium.parent, Path("/var/cache/fontconfig"))
+    return Tools(base, paths, tools.commands | {"chromium": chromium})
+
+
+TOOLCHAINS = {"python": python, "node": node, "browser": browser}
+
+
 def tools_for(base: Base) -> list[Tools]:
     """Python is always there: it takes the last step into the sandbox."""
     if not base.image.startswith("host "):
         raise no_images(base.image)
-    return [python(), node()] if base.image.startswith("host node") else [python()]
+    return [TOOLCHAINS[name]() for name in dict.fromkeys(("python", base.image.split()[1]))]
 
 
 def no_images(reference: str) -> UserError:

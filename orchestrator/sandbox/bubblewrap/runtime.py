@@ -69,7 +69,7 @@ class Bubblewrap(Storage):
         return None if ended.code == 0 else output.errors or ended.reason
 
     async def toolchain(self, name: Toolchain, progress: Progress) -> Base:
-        return (await asyncio.to_thread(host.python if name == "python" else host.node)).base
+        return (await asyncio.to_thread(host.TOOLCHAINS[name])).base
 
     async def image(self, reference: str, progress: Progress) -> Base:
         raise host.no_images(reference)

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import io
+import json
 import os
 import shlex
 import tarfile
@@ -18,6 +19,7 @@ from orchestrator.sandbox.runtime import Base, Progress, Toolchain
 TOOLCHAIN_PREFIX = "orchestrator-toolchain-"
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy")
+_NPM_SETTINGS = ("registry", "proxy", "https-proxy", "noproxy", "_authToken", "_auth", "username", "_password")
 
 
 def inspect(engine: Engine, reference: str) -> dict[str, Any] | None:
@@ -46,20 +48,23 @@ def pull(engine: Engine, reference: str, progress: Progress) -> Base:
 
 
 def toolchain(engine: Engine, name: Toolchain, progress: Progress) -> Base:
-    dockerfile = (shipped("images") / name / "Dockerfile").read_text()
+    files = {path.name: path.read_bytes() for path in sorted((shipped("images") / name).iterdir()) if path.is_file()}
+    dockerfile = files["Dockerfile"].decode()
     parent = next(line.split()[1] for line in dockerfile.splitlines() if line.startswith("FROM "))
     arguments = {"UV_VERSION": importlib.metadata.version("uv")} if "ARG UV_VERSION" in dockerfile else {}
-    tag = f"{TOOLCHAIN_PREFIX}{name}:{hashlib.sha256(f'{dockerfile}{arguments}'.encode()).hexdigest()[:12]}"
+    recipe = b"".join([*files.values(), str(arguments).encode()])
+    tag = f"{TOOLCHAIN_PREFIX}{name}:{hashlib.sha256(recipe).hexdigest()[:12]}"
     if not inspect(engine, tag):
         pull(engine, parent, progress)
         progress(f"building the {name} toolchain from {parent}, once")
-        _build(engine, tag, dockerfile, arguments, progress)
-    return Base(tag, f"{engine.info.get('Architecture')}-{parent}")
+        _build(engine, tag, files | _index_settings(name), arguments, progress)
+    command = json.loads(dockerfile.rpartition("\nCMD ")[2])
+    return Base(tag, f"{engine.info.get('Architecture')}-{parent}", command=tuple(command))
 
 
-def _build(engine: Engine, tag: str, dockerfile: str, arguments: dict[str, str], progress: Progress) -> None:
-    doing, fix = f"build {tag}", "check the network, the proxy variables, pip's index and SSL_CERT_FILE"
-    context = _tar({"Dockerfile": dockerfile.encode(), **_pip_settings()})
+def _build(engine: Engine, tag: str, files: dict[str, bytes], arguments: dict[str, str], progress: Progress) -> None:
+    doing, fix = f"build {tag}", "check the network, the proxy variables, your package index and SSL_CERT_FILE"
+    context = _tar(files)
     arguments = arguments | {name: os.environ[name] for name in _PROXIES if name in os.environ}
     with explained(doing, fix):
         try:
@@ -88,20 +93,26 @@ def _follow(events: Iterable[dict[str, Any]], progress: Progress, doing: str, fi
         recent.extend(line.splitlines())
         if line.startswith(("Step", "STEP")):
             progress(line.partition(":")[0].strip().lower())
+        elif line.startswith(("Need to get ", "Fetched ")):  # From apt, whose step is the long one.
+            progress(line.splitlines()[0].lower())
         elif event.get("status") == "Pull complete":
             progress(f"pulled layer {event.get('id')}")
 
 
-def _pip_settings() -> dict[str, bytes]:
-    """The user's index and CA bundle, for the one `pip install` that brings uv."""
+def _index_settings(name: Toolchain) -> dict[str, bytes]:
+    """The user's index and CA bundle, for the stage of a build that fetches packages."""
     from orchestrator.sandbox.packages import certificates, settings
 
+    bundle = {"settings/ca.pem": certificates.bundle()}
+    if name != "python":
+        wanted = {key: value for key, value in settings.npm().items() if key.rpartition(":")[2] in _NPM_SETTINGS}
+        return bundle | {"settings/npmrc": "".join(f"{key}={value}\n" for key, value in wanted.items()).encode()}
     pip = settings.pip()
     env = {f"PIP_{key.upper().replace('-', '_')}": pip.get(key, "") for key in _PIP_SETTINGS}
     env["PIP_INDEX_URL"] = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or env["PIP_INDEX_URL"]
     env["PIP_CERT"] = "/settings/ca.pem"
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items() if value)
-    return {"settings/environment": script.encode(), "settings/ca.pem": certificates.bundle()}
+    return bundle | {"settings/environment": script.encode()}
 
 
 def _tar(files: dict[str, bytes]) -> io.BytesIO:

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
@@ -41,7 +41,7 @@ class Docker(Storage):
         """Containers that could not be removed, because the engine was down."""
         self._engine: Engine | None = None
         self._connecting = asyncio.Lock()
-        self._building = {"python": asyncio.Lock(), "node": asyncio.Lock()}
+        self._building = {name: asyncio.Lock() for name in get_args(Toolchain)}
 
     async def _with_engine(self, job: Callable[[Engine], T]) -> T:
         """Run a blocking job. The engine may have been restarted, with other settings, since it was last used."""
@@ -60,6 +60,8 @@ class Docker(Storage):
 
     async def toolchain(self, name: Toolchain, progress: Progress) -> Base:
         report = _on_loop(progress)
+        if name != "python":
+            await self.toolchain("python", progress)  # The door's. It is built now, while there is progress to show.
         async with self._building[name]:
             return await self._with_engine(lambda engine: images.toolchain(engine, name, report))
 

@@ -71,6 +71,8 @@ def _unresolved(server: Server) -> Pin:
         "network": tuple(map(str, install.network.allow)),
     }
     settings = {name: values for name, values in settings.items() if values}
+    if source.kind == "builtin":  # Its folder has a lock file, so its content pins its packages too.
+        return Pin(str(source), settings, content=local.digest(server))
     if source.kind != "file":
         return Pin(str(source), settings)
     return Pin(f"file://{Path(source.target).name}", settings, content=local.digest(server))
@@ -115,7 +117,7 @@ class Installer:
             for listener in listeners:
                 listener(line)
 
-        get = self._image if server.manifest.source.kind == "docker" else self._package
+        get = {"docker": self._image, "builtin": self._browser}.get(server.manifest.source.kind, self._package)
         return _Shared(asyncio.create_task(get(server, pin, locked, progress)), listeners)
 
     async def _image(self, server: Server, pin: Pin, locked: bool, progress: Progress) -> Installed:
@@ -126,7 +128,22 @@ class Installer:
             raise UserError(f"The lock names no image for {server.name}. Lock it again: orchestrator lock")
         base = await self._runtime.image(pin.image or server.manifest.source.target, progress)
         pin = msgspec.structs.replace(pin, image=pin.image or base.digest or base.image)
-        installed = Installed(pin, base, None, [install.command] if install.command else [], {})
+        return await self._with_certificates(
+            Installed(pin, base, None, [install.command] if install.command else [], {})
+        )
+
+    async def _browser(self, server: Server, pin: Pin, locked: bool, progress: Progress) -> Installed:
+        """An engine builds it into an image. Elsewhere it is a Node package, which uses the host's Chromium."""
+        if pin.install:
+            raise UserError(f"{server.file}: nothing can be added to the browser. Remove `install`")
+        base = await self._runtime.toolchain("browser", progress)
+        if base.command:
+            return await self._with_certificates(Installed(pin, base, None, list(base.command), {}))
+        modules = msgspec.json.decode((local.location(server) / "package-lock.json").read_bytes())["packages"]
+        installed = await self._package(server, msgspec.structs.replace(pin, node_modules=modules), True, progress)
+        return replace(installed, pin=pin, base=base)
+
+    async def _with_certificates(self, installed: Installed) -> Installed:
         if not await asyncio.to_thread(certificates.named):
             return installed
         async with self._runtime.staging() as staging:

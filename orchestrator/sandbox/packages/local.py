@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from orchestrator.config.errors import UserError
+from orchestrator.config.home import shipped
 from orchestrator.config.sensitive import is_secret_file
 from orchestrator.config.server import Server
 from orchestrator.config.values import show_size
@@ -24,7 +25,8 @@ _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def location(server: Server) -> Path:
-    return server.path(server.manifest.source.target)
+    source = server.manifest.source
+    return shipped("images") / source.target if source.kind == "builtin" else server.path(source.target)
 
 
 def digest(server: Server, copy_to: Path | None = None) -> str:

@@ -72,7 +72,7 @@ class _PackageJson(msgspec.Struct, rename="camel"):
 
 
 def toolchain_of(server: Server) -> Toolchain:
-    if (kind := server.manifest.source.kind) != "file":
+    if (kind := server.manifest.source.kind) not in ("file", "builtin"):
         return "python" if kind == "uvx" else "node"
     path = local.location(server)
     if path.is_file() and path.suffix in _SCRIPTS:

@@ -1,0 +1,1 @@
+"""Tasks: each has sandboxes of its own, which are ready at once and go when it ends."""
