@@ -62,7 +62,6 @@ def fill(product, count):
 def start(stack, count):
     product = stack.enter_context(fresh())
     (product.workspace / "src" / "7").mkdir(parents=True)
-    (product.workspace / "src" / "7" / "main.py").write_text("pass\n")
     product.add("peer", script("peer"))
     product.add("sh", script("shell"), mounts=real.WORKSPACE)
     real.add_files(product)
@@ -70,7 +69,9 @@ def start(stack, count):
         fill(product, count)
     product.up()
     product.sql("SELECT count(*) FROM memories")  # The log is loaded before anything is timed.
-    return product, product.raw()
+    client = product.raw()
+    milliseconds(client, *CALLS["write a file"])
+    return product, client
 
 
 def milliseconds(client, tool, arguments):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -171,7 +172,7 @@ class Remembering:
         self._catch_up()
         try:
             yield
-        except OSError as error:
+        except (OSError, sqlite3.Error) as error:
             raise UserError(self._recorder.problem or str(error)) from None
         finally:
             self._learner.commit()
@@ -219,7 +220,7 @@ class Remembering:
     def _used(self, memories: Iterable[Memory], session: Session) -> str:
         memories = list(memories)
         if memories and self._learner.may_count(session.id):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, sqlite3.Error):
                 self._book.use(memories)
             self._wake()
         return "\n".join(map(showing.line, memories))

@@ -25,6 +25,7 @@ _AS_ACT = {"wipe": "overwrite", "sql-other": "sql-write"}
 _REHEARSALS = frozenset({"--dry-run", "--dry-run=client", "--dry-run=server", "--help"})
 _SWITCHES = ("--force", "--yes", "--all", "--recursive", "--global")
 _BRANCH_ARGUMENTS = ("branch", "branch_name", "branchName", "ref", "refspec")
+_READERS = frozenset({"cat", "head", "tail", "grep", "rg", "ls", "find", "wc", "less", "curl", "wget"})
 _BRACKETS = re2.compile(r"\[[^/\]]+\]")
 
 
@@ -32,7 +33,7 @@ def deeds_of(effects: Iterable[Effect], paths: Mapping[str, Place], workspace: s
     found: list[Deed] = []
     commands: dict[tuple[str, ...], bool] = {}
     for effect in effects:
-        grave, command = effect.risk == "L3", getattr(effect, "command", ())
+        grave, command = effect.risk == "L3", effect.command
         if command:
             commands[command] = grave or commands.get(command, False)
         if command[:1] == ("git",) and effect.kind in ("push", "git-rewrite"):
@@ -79,9 +80,6 @@ def gravest(deeds: Sequence[Deed], *, reads: bool) -> tuple[Act, ...]:
     return tuple(sorted({_as_act(deed) for deed in particular or deeds}))
 
 
-_READERS = frozenset({"cat", "head", "tail", "grep", "rg", "ls", "find", "wc", "less", "curl", "wget"})
-
-
 def command_words(command: Sequence[str]) -> str:
     """The program, then its operands and flags, with `-rf` as `-r -f` and `--env=x` as `--env x`."""
     if not command or not _is_word(command[0]):
@@ -108,7 +106,7 @@ def _as_act(deed: Deed) -> Act:
 
 
 def _files(effect: Effect, place: Place | None, workspace: str) -> Iterator[Deed]:
-    action, grave, git = _FILE_ACTIONS[effect.kind], effect.risk == "L3", getattr(effect, "command", ())[:2]
+    action, grave, git = _FILE_ACTIONS[effect.kind], effect.risk == "L3", effect.command[:2]
     if action == "discard" and git in (("git", "stash"), ("git", "reflog"), ("git", "worktree")):
         return  # These drop something other than the work tree's changes.
     if git == ("git", "clean"):
@@ -127,7 +125,7 @@ def _files(effect: Effect, place: Place | None, workspace: str) -> Iterator[Deed
         target = "." if effect.recursive and workspace and inside(workspace, path) else relative(path, workspace)
         if target != "." or effect.recursive:
             yield Deed(action, target, grave, bool(effect.glob), effect.recursive, sure)
-        if getattr(effect, "command", ()) and "[" in target and is_known(target):
+        if effect.command and "[" in target and is_known(target):
             yield Deed(action, _BRACKETS.sub("?", target), False, True, effect.recursive, False)
 
 

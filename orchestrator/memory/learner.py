@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sqlite3
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -58,6 +59,7 @@ class Learner:
         self._recent: dict[str, CallStarted] = {}
         self._spent: Counter[str] = Counter()
         self._calls, self._swept = 0, 0.0
+        self._behind = False
         self._failed = False
         """A failure may be in the queue, and so not yet among those that await a fix."""
         self._checkpoint = self._resume(home)
@@ -97,11 +99,13 @@ class Learner:
             except OSError:
                 self.queue.extendleft(reversed(batch))
                 break
+            except sqlite3.Error as error:
+                self._fall_behind(error)
             except Exception:  # One record must not cost the lessons after it, or the call that is waiting.
                 log.exception("memory could not learn from a record")
         self._failed = bool(self.queue)
         if (now := time.time()) - self._swept > DAY:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, sqlite3.Error):
                 self._book.archive_faded(now)
                 self._swept = now
         self.commit()
@@ -109,12 +113,21 @@ class Learner:
             self.save()
 
     def commit(self) -> None:
-        self._book.store.commit(self._checkpoint.state.changes)
+        try:
+            self._book.store.commit(0 if self._behind else self._checkpoint.state.changes)
+        except sqlite3.Error as error:
+            self._fall_behind(error)
 
     def save(self) -> None:
+        self._calls = 0
         if not self.queue:
             self._checkpoint.save()
-            self._calls = 0
+
+    def _fall_behind(self, error: sqlite3.Error) -> None:
+        """A store that counts fewer changes than the checkpoint is rebuilt."""
+        if not self._behind:
+            log.warning("Memories could not be stored (%s). The next start takes them from the journal.", error)
+        self._behind = True
 
     def may_add(self, session_id: str) -> bool:
         return self._spend(f"add {session_id}")

@@ -28,6 +28,8 @@ BEFORE_ANSWERING, WHILE_IDLE = 256, 32
 """How many new memories are embedded at a time. Those still waiting are found by their words."""
 MAX_LINE = 1 << 26
 
+# A query is too small to share out, and on a busy machine BLAS threads spin while they wait for each other.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _decode_hits = msgspec.json.Decoder(list[Hit]).decode
 
 
@@ -67,7 +69,7 @@ class Searcher:
             self._started, self.problem = time.monotonic(), f"{self._model} is still loading"
             # -P keeps the current directory, which may be a cloned repository, off the import path.
             command = [sys.executable, "-P", "-m", __name__, str(self._home.root), self._model]
-            pipe, env = asyncio.subprocess.PIPE, os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+            pipe, env = asyncio.subprocess.PIPE, os.environ | _ENVIRONMENT
             self._child = await asyncio.create_subprocess_exec(
                 *command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL, env=env, limit=MAX_LINE
             )

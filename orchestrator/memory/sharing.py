@@ -110,7 +110,7 @@ def write(workspace: Path, memory: Memory) -> Path:
 
 
 def _draft(file: Path, scope: str) -> Memory:
-    if file.suffix not in (".yaml", ".yml") or file.is_symlink() or not file.is_file():
+    if file.suffix.lower() not in (".yaml", ".yml") or file.is_symlink() or not file.is_file():
         raise UserError(f"{file}: a memory is a plain file that ends in .yaml")
     shared = Document(file).read(SharedMemory)
     applies: set[Act] = set(map(act_from, shared.applies))
