@@ -38,19 +38,19 @@ def explain(home: Home, options: Namespace) -> None:
 
 
 def policy(home: Home, options: Namespace) -> None:
-    if options.action == "suggest":
-        from orchestrator.cli.suggest import suggest
-
-        suggest(home, options)
-    else:
-        _replay(home, options)
-
-
-def _replay(home: Home, options: Namespace) -> None:
     try:
         since = time.time() - TypeAdapter(Seconds).validate_python(options.since)
     except ValidationError:
         raise UserError(f"--since {options.since!r} is not a time such as 30m, 12h or 7d.") from None
+    if options.action == "suggest":
+        from orchestrator.cli.suggest import suggest
+
+        suggest(home, options, since)
+    else:
+        _replay(home, options, since)
+
+
+def _replay(home: Home, options: Namespace, since: float) -> None:
     profile, rows, counts = _profile(home, options), [], Counter[str]()
     for call, verdict, rule, reason in Replayer(home, profile).calls(since):
         counts[verdict] += 1

@@ -8,12 +8,13 @@ import tempfile
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from orchestrator.config import loader, secrets
+from orchestrator.config import bindings, loader, secrets
 from orchestrator.config.errors import UserError
 from orchestrator.config.loader import Config
 from orchestrator.config.pin import Pin
 from orchestrator.config.server import Server
 from orchestrator.config.settings import Settings
+from orchestrator.gateway import learning
 from orchestrator.gateway.catalog import Catalog, Terms
 from orchestrator.gateway.ephemeral.hosts import Hosts
 from orchestrator.gateway.ephemeral.spares import Spares
@@ -41,6 +42,9 @@ class Fleet:
         self.pins.match(config.servers)
         self.pool = Pool(settings, host.recorder, self._launch)
         self.spares = Spares(self.pool, lambda name: self.config.servers.get(name), settings.idle_timeout)
+        self.learning: list[str] = []
+        """The servers that `config` opens the public web to, which their files do not."""
+        self._written = config
         self.preparing: dict[str, asyncio.Task[None]] = {}
         self.problems: dict[str, str] = {}
         """Why a server could not be made ready."""
@@ -99,8 +103,12 @@ class Fleet:
             before, recorder = self.config, self.host.recorder
             old_pins = {name: self._pin(name) for name in before.servers}
             old_secrets = recorder.secrets
-            config = await asyncio.to_thread(loader.load, self.host.home, before)
-            self.config = self._with_profiles_in_use(config, before)
+            config = await asyncio.to_thread(loader.load, self.host.home, self._written)
+            self.config = self._written = self._with_profiles_in_use(config, before)
+            if self.learning:
+                self.config = learning.opened(
+                    config, self.learning, self.settings.profile, bindings.read(self.host.home)
+                )
             lock_changed = self._reread_files()
             if self.pins.match(self.config.servers) or lock_changed or not _same(before, self.config):
                 recorder.event("reload", None, "the configuration has changed")

@@ -19,12 +19,13 @@ COMMANDS: Commands = {
     ),
     "policy": (
         "policy",
-        "Judge past calls under another profile, or suggest rules from memory.",
+        "Judge past calls under another profile, or suggest the narrowest one that covers them.",
         "policy replay --profile prod --since 7d",
         [
             arg("action", choices=("replay", "suggest"), help="what to do"),
             _PROFILE,
-            arg("--since", default="7d", metavar="TIME", help="how far back to replay (default 7d)"),
+            arg("--since", default="7d", metavar="TIME", help="how far back to look (default 7d)"),
+            flag("--write", text="save what is suggested"),
             flag("--all", text="list every replayed call, and not only those whose verdict differs"),
             WORKSPACE,
             JSON,

@@ -1,10 +1,16 @@
 """The daemon and its servers."""
 
 import asyncio
+from typing import Annotated
 
+from pydantic import Field, TypeAdapter, ValidationError
+
+from orchestrator.config import bindings
 from orchestrator.config.errors import UserError
+from orchestrator.config.values import Seconds
 from orchestrator.control import report
 from orchestrator.control.api.request import Request, method
+from orchestrator.gateway import learning
 from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.session import Session
 from orchestrator.protocol.messages import Json
@@ -83,6 +89,28 @@ async def lock(request: Request, servers: list[str], afresh: bool) -> list[Json]
     for name in [] if servers else fleet.pins.prune(known):
         request.note(f"{name}: removed from the lock, as it has no manifest")
     return rows
+
+
+@method
+async def learn(request: Request, server: str, duration: str) -> None:
+    """Let a server reach the public web for this long, or until the client goes."""
+    fleet, home, recorder = request.fleet, request.daemon.home, request.daemon.host.recorder
+    try:
+        seconds = TypeAdapter(Annotated[Seconds, Field(le=learning.LONGEST)]).validate_python(duration)
+    except ValidationError:
+        raise UserError(f"--learn takes a time of at most an hour, such as 10m, not {duration!r}.") from None
+    await asyncio.shield(fleet.reload())
+    learning.check(fleet.config.server(server), fleet.config, fleet.settings.profile, bindings.read(home))
+    fleet.learning.append(server)
+    try:
+        await asyncio.shield(fleet.reload())
+        recorder.event("learning", server, f"may reach the public web for {duration}", notice=True)
+        request.note(f"{server} may reach the public web for {duration}. Use it now; Ctrl-C ends this early.")
+        await asyncio.sleep(seconds)
+    finally:
+        fleet.learning.remove(server)
+        await asyncio.shield(fleet.reload())
+        recorder.event("learning", server, "is held to its allow list again")
 
 
 @method
