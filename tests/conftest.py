@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.daemon import orchestrator  # noqa: E402, F401
 
+os.environ["ORCHESTRATOR_SECRET_STORE"] = "file"  # Never the keyring of whoever runs the tests.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 

@@ -183,4 +183,5 @@ def _serve(home: Home) -> None:
 if __name__ == "__main__":
     os.umask(0o077)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which still wants a last load.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A daemon that was killed needs no answer.
     _serve(Home(Path(sys.argv[1])))

@@ -86,6 +86,8 @@ class EgressEvent(Record, tag="egress"):
     verdict: Literal["allow", "deny"]
     reason: str
     count: int = 1
+    in_flight: int = 0
+    """How many of the sandbox's calls were."""
 
 
 class EgressTraffic(Record, tag="traffic"):

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import socket
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
@@ -33,6 +33,16 @@ def bind(port: int | None) -> socket.socket:
 @contextlib.asynccontextmanager
 async def serving(daemon: "Daemon", port: socket.socket) -> AsyncIterator[None]:
     application = Http(daemon.gateway, token.get(daemon.home))
+    daemon.url = f"http://127.0.0.1:{port.getsockname()[1]}/mcp"
+    async with running(application, port):
+        try:
+            yield
+        finally:
+            application.close()
+
+
+@contextlib.asynccontextmanager
+async def running(application: Any, port: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         application,
         http="httptools",
@@ -48,10 +58,8 @@ async def serving(daemon: "Daemon", port: socket.socket) -> AsyncIterator[None]:
     config.load()
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
-    daemon.url = f"http://127.0.0.1:{port.getsockname()[1]}/mcp"
     await server.startup([port.dup()])  # Not `serve`: that takes the signals, and wakes ten times a second.
     try:
         yield
     finally:
-        application.close()
         await server.shutdown()

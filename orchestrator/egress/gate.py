@@ -13,7 +13,7 @@ from orchestrator.config.errors import UserError
 from orchestrator.config.network import LOOPBACK, Destination
 from orchestrator.egress import dial, frames, proxy, rules
 from orchestrator.egress.frames import Endpoint, Kind, TunnelError
-from orchestrator.egress.ledger import Ledger
+from orchestrator.egress.ledger import Calls, Ledger
 from orchestrator.egress.outbound import Outbound
 from orchestrator.egress.ports import Ports
 from orchestrator.egress.rules import Denial, Refused
@@ -52,12 +52,12 @@ class Egress:
         resolver: dial.Resolver = dial.resolve,
         dialler: dial.Dialler = dial.dial,
     ) -> None:
-        self.in_flight: set[str] = set()
+        self.in_flight = Calls()
         url, inside = "http://{}:{}".format(*frames.PROXY), "localhost,127.0.0.1,::1,sandbox"
         variables = {"http_proxy": url, "https_proxy": url, "no_proxy": inside}
         self.environment = variables | {name.upper(): value for name, value in variables.items()}
         self._server = server
-        self._ledger = Ledger(server, sandbox, record, self._call)
+        self._ledger = Ledger(server, sandbox, record, self.in_flight)
         self._outbound = Outbound(allow, self._ledger, resolver, dialler)
         self._outbound.escalate = self._escalate
         self._listed = tuple(allow)
@@ -108,7 +108,7 @@ class Egress:
     def _escalate(self, denial: Denial) -> Denial:
         if self._asker is None or denial.reason != rules.UNLISTED:
             return denial
-        pending = self._asker.ask(denial.host, denial.port, self._call())
+        pending = self._asker.ask(denial.host, denial.port, self._ledger.call())
         return dataclasses.replace(denial, pending=ascii(pending)[1:-1])
 
     def denials(self, since: float) -> list[Denial]:
@@ -161,9 +161,6 @@ class Egress:
         if self._tunnel:
             self._tunnel.close()
         self.flush()
-
-    def _call(self) -> str | None:
-        return next(iter(self.in_flight)) if len(self.in_flight) == 1 else None
 
     def _send(self, kind: Kind, number: int, payload: bytes) -> None:
         if self._tunnel:
@@ -234,7 +231,7 @@ class Egress:
             verdict = Denial(host, port, "allowed, but the port was not open yet; try again", "")
         else:
             self._ports.shut(endpoint)
-        self._ledger.deny("dns" if port == 53 else "tcp", self._escalate(verdict))
+        self._ledger.deny("dns" if port == 53 else "tcp", self._escalate(verdict), late=address.is_loopback)
 
     async def _connection(self, endpoint: Endpoint, near: Streams) -> None:
         try:

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import math
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -22,6 +23,7 @@ CONNECTION_BURST, CONNECTIONS_PER_SECOND = 2000, 10
 """Rows for allowed connections. Past this, one host's connections share a row, and those to a new host wait."""
 MAX_DENIALS = 20
 """More would bury the error that they explain."""
+LATE_SECONDS = 0.25
 MANY = "(many)"
 """The host of a row that counts attempts on more hosts than there was room to name."""
 
@@ -40,6 +42,20 @@ class Budget:
         return True
 
 
+class Calls(set[str]):
+    """The ids of a sandbox's calls in flight."""
+
+    _last, _last_ended = "", -math.inf
+
+    def discard(self, call_id: object) -> None:
+        super().discard(call_id)
+        self._last, self._last_ended = str(call_id), time.monotonic()
+
+    def lately(self) -> Collection[str]:
+        """A refusal on loopback is heard of only afterwards, when the call that met it may just have returned."""
+        return self or ([self._last] if time.monotonic() < self._last_ended + LATE_SECONDS else [])
+
+
 class Attempt(NamedTuple):
     call_id: str | None
     kind: RowKind
@@ -47,6 +63,7 @@ class Attempt(NamedTuple):
     port: int | None
     verdict: Literal["allow", "deny"]
     reason: str
+    in_flight: int
 
 
 @dataclass(eq=False, slots=True)
@@ -61,10 +78,8 @@ class Meter:
 
 
 class Ledger:
-    def __init__(
-        self, server: str, sandbox: str | None, record: Callable[[Record], None], call: Callable[[], str | None]
-    ) -> None:
-        self._server, self._sandbox, self._record, self.call = server, sandbox, record, call
+    def __init__(self, server: str, sandbox: str | None, record: Callable[[Record], None], calls: Calls) -> None:
+        self._server, self._sandbox, self._record, self._calls = server, sandbox, record, calls
         self._notes = {verdict: Budget(NOTE_BURST, NOTES_PER_SECOND) for verdict in ("allow", "deny")}
         self._connections = Budget(CONNECTION_BURST, CONNECTIONS_PER_SECOND)
         self._repeats: Counter[Attempt] = Counter()
@@ -73,17 +88,21 @@ class Ledger:
         self._denials: dict[Denial, float] = {}
         self._timer: asyncio.TimerHandle | None = None
 
+    def call(self) -> str | None:
+        return _only(self._calls)
+
     def lookup(self, host: str, reason: str, count: int = 1) -> None:
         """Record an allowed lookup. Raises OSError if that cannot be done."""
-        self._note(Attempt(self.call(), "dns", host, None, "allow", reason), count)
+        self._note(Attempt(self.call(), "dns", host, None, "allow", reason, len(self._calls)), count)
 
-    def deny(self, kind: RowKind, denial: Denial, count: int = 1) -> None:
+    def deny(self, kind: RowKind, denial: Denial, count: int = 1, *, late: bool = False) -> None:
+        calls = self._calls.lately() if late else self._calls
         self._denials.pop(denial, None)
         self._denials[denial] = time.time()
         if len(self._denials) > MAX_DENIALS:
             del self._denials[next(iter(self._denials))]
         with contextlib.suppress(OSError):  # It is refused either way.
-            self._note(Attempt(self.call(), kind, denial.host, denial.port, "deny", denial.reason), count)
+            self._note(Attempt(_only(calls), kind, denial.host, denial.port, "deny", denial.reason, len(calls)), count)
 
     def denials(self, since: float) -> list[Denial]:
         """A lookup has no port, so it is left out when a connection to that host says more."""
@@ -93,7 +112,7 @@ class Ledger:
 
     async def connection(self, kind: RowKind, host: str, port: int | None, reason: str) -> Meter:
         """Record an allowed connection. Raises OSError if that cannot be done."""
-        attempt = Attempt(self.call(), kind, host, port, "allow", reason)
+        attempt = Attempt(self.call(), kind, host, port, "allow", reason, len(self._calls))
         self._flush_later()
         while not self._connections.take():
             if meter := self._latest.get(attempt):
@@ -141,7 +160,9 @@ class Ledger:
 
     def _write(self, attempt: Attempt, count: int) -> str:
         row = uuid.uuid4().hex
-        self._record(EgressEvent(time.time(), row, self._server, self._sandbox, *attempt, count))
+        self._record(
+            EgressEvent(time.time(), row, self._server, self._sandbox, *attempt[:-1], count, attempt.in_flight)
+        )
         return row
 
     def _write_traffic(self, meter: Meter) -> None:
@@ -152,3 +173,7 @@ class Ledger:
     def _flush_later(self) -> None:
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(SUMMARY_SECONDS, self.flush)
+
+
+def _only(calls: Collection[str]) -> str | None:
+    return next(iter(calls)) if len(calls) == 1 else None

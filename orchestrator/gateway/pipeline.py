@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrator.audit.records import Status
-from orchestrator.gateway import outcomes
+from orchestrator.gateway import outcomes, sqlguard
 from orchestrator.gateway.caller import Caller
 from orchestrator.gateway.catalog import Route
 from orchestrator.gateway.fleet import Fleet
@@ -39,7 +39,7 @@ _WITHHELD = Decision(
 class Pipeline:
     def __init__(self, services: Services, fleet: Fleet, pages: Pages) -> None:
         self._recorder, self._gate, self._asking = services.recorder, services.gate, services.asking
-        self._memory, self._fleet, self._pages = services.memory, fleet, pages
+        self._memory, self._history, self._fleet, self._pages = services.memory, services.history, fleet, pages
         self.questions = Questions(services.recorder, services.gate)
         self._trips = Trips(fleet.pool, self.questions, services.history)
 
@@ -108,6 +108,8 @@ class Pipeline:
         if route.withheld:
             return _WITHHELD, Facts()
         call = passage.call if route is passage.route else Call(passage.method, route.tool, passage.call.arguments)
+        if call.effects:
+            await self._history.settle()  # So that a file which the person has just put back is already a memory.
         return await self._gate.judge(call, encoded, route.terms.profiles, passage.caller.session)
 
     def _refuse(self, passage: Passage) -> Ending:
@@ -117,7 +119,8 @@ class Pipeline:
             more = self._asking.ask_about_host(passage.caller, route, passage.id, *decision.refused)
         status, outcome = outcomes.refusal(passage.method, route.tool.qualified, decision, more)
         self._observe(passage, status, outcome)
-        return status, outcome
+        reminder = self._memory.reminder(passage.call, passage.caller.session, status, outcomes.preview(outcome))
+        return status, outcomes.with_notes(outcome, [reminder]) if reminder else outcome
 
     async def _hold(self, passage: Passage) -> Ending:
         async def run() -> Ending:

@@ -126,7 +126,7 @@ class Recorder:
         """A connection that policy stopped while it was still a URL in a call's arguments."""
         host, reason = self.redactor.log_text(host, 255), self.redactor.log_text(reason, PREVIEW)
         self.append_eventually(
-            EgressEvent(time.time(), self.new_id(), server, None, call_id, "http", host, port, "deny", reason)
+            EgressEvent(time.time(), self.new_id(), server, None, call_id, "http", host, port, "deny", reason, 1, 1)
         )
 
     def event(self, kind: str, server: str | None, detail: str, *, notice: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""A misbehaving server, added by a manifest, reports from the inside: on each runtime, as root and as an ordinary user."""
+"""A misbehaving server reports from the inside: on each runtime, as root and as an ordinary user."""
 
 import contextlib
 import json

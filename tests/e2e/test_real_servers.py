@@ -59,8 +59,10 @@ def test_an_unlisted_port_fails_and_both_attempts_are_in_the_log(orchestrator):
     assert f'network: {{allow: ["localhost:{unlisted.port}"]}}' in text(refused)
     assert unlisted.asked == []
     rows = orchestrator.sql(
-        """SELECT c.status, e.port, e.verdict, sum(e.bytes_in) > 0 AS carried FROM calls c JOIN egress e ON e.call_id = c.id
-        WHERE c.tool = 'fetch' AND (c.arguments ->> 'url') LIKE '%logged' AND e.kind <> 'dns' GROUP BY ALL ORDER BY e.verdict"""
+        """SELECT c.status, e.port, e.verdict, sum(e.bytes_in) > 0 AS carried
+        FROM calls c JOIN egress e ON e.call_id = c.id
+        WHERE c.tool = 'fetch' AND (c.arguments ->> 'url') LIKE '%logged' AND e.kind <> 'dns'
+        GROUP BY ALL ORDER BY e.verdict"""
     )
     assert [tuple(row.values()) for row in rows] == [
         ("ok", allowed.port, "allow", True),

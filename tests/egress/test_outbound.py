@@ -78,7 +78,8 @@ async def test_each_call_on_a_kept_connection_gets_its_own_bytes(rig):
     rig.allow("a.com:80")
     async with http_client(rig.egress) as client:
         for calls in ({"x", "y"}, {"one"}, {"two"}):
-            rig.egress.in_flight = calls
+            rig.egress.in_flight.clear()
+            rig.egress.in_flight.update(calls)
             await client.get("http://a.com")
     rows = [row for row in rig.rows() if row.kind == "http"]
     assert [row.call_id for row in rows] == [None, "one", "two"]
@@ -86,7 +87,7 @@ async def test_each_call_on_a_kept_connection_gets_its_own_bytes(rig):
 
 
 async def test_connections_past_the_budget_share_a_row(rig):
-    book = ledger.Ledger("s", None, rig.record, lambda: None)
+    book = ledger.Ledger("s", None, rig.record, ledger.Calls())
     for _ in range(3 * ledger.CONNECTION_BURST):
         meter = await book.connection("tcp", "a.com", 80, "allowed")
         book.count(meter, 1, 0)

@@ -16,6 +16,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from orchestrator.config.home import Home
+from orchestrator.control import lifecycle
 from tests.support.engine import require_engine
 
 SERVERS = Path(__file__).resolve().parents[1] / "servers"
@@ -51,7 +53,7 @@ class Orchestrator:
         self.home, self.workspace, self.runtime = folder / "home", folder / "workspace", runtime
         self.program = [*map(str, program), "--home", str(self.home)]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("ORCHESTRATOR_") and k != "DISPLAY"}
-        self.env = inherited | (env or {})
+        self.env = inherited | {"ORCHESTRATOR_SECRET_STORE": "file"} | (env or {})
         (self.home / "servers").mkdir(parents=True, exist_ok=True)
         self.workspace.mkdir(exist_ok=True)
         self._clients = []
@@ -93,7 +95,7 @@ class Orchestrator:
         """kill -9 the daemon."""
         pid = self.json("status")["pid"]
         os.kill(pid, signal.SIGKILL)
-        until(lambda: not Path(f"/proc/{pid}/fd/0").exists())
+        until(lambda: lifecycle.holder(Home(self.home)) != pid)
 
     @property
     def http(self):
