@@ -55,10 +55,10 @@ def _entries(file: Path, data: Table) -> Iterator[Entry]:
     if isinstance(listed, list) or isinstance(data.get("server"), dict) or data.keys() & {"packages", "remotes"}:
         for each in tables(listed, "servers") or [data]:
             server = table(each.get("server"), "server") or each
-            name = str(server.get("name", ""))
+            name = str(server.get("name") or "")
             yield Entry(name.rpartition("/")[2], file, (name,), server, registry.convert, is_published=True)
-    elif "name" in data and data.keys() & {"image", "remote", "type"} and not data.keys() & {"command", "url"}:
-        name = str(data["name"])
+    elif data.keys() & {"image", "remote"} or data.get("type") == "poci":
+        name = str(data.get("name") or "")
         yield Entry(name, file, (name,), data, docker_catalog.convert, is_published=True)
     elif isinstance(data.get("registry"), dict):
         for name, each in data["registry"].items():

@@ -76,7 +76,8 @@ class Jsonc:
         try:
             return json.loads(self._text(node), parse_float=str, parse_int=str, strict=False)
         except (ValueError, RecursionError):
-            raise _invalid(node, r"text needs double quotes, and a backslash in it is written \\") from None
+            hints = {b"`": "take out the Markdown fence around it", b'"': r"a backslash in a text is written \\"}
+            raise _invalid(node, hints.get(self._text(node)[:1], "text needs double quotes")) from None
 
     def _key(self, pair: Node) -> str:
         if pair.type != "pair" or pair.children[0].type != "string":

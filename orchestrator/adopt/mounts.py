@@ -39,7 +39,7 @@ def propose(draft: Draft, reviewed: str | None, home: Home, *, is_published: boo
         draft.env |= {key: _with_path(value, draft, wanted, writable) for key, value in plain.items()}
     for path, writable in wanted.items():
         if reviewed in ("sqlite", "memory") and MARK not in path and not os.path.isdir(path):
-            path = os.path.dirname(path)  # They write a journal or a temporary file beside their data.
+            path = _for_data_file(Path(path), draft)
         shown = path.replace(WORKSPACE, "${workspace}")
         if reason := _objection(path, home) or (is_published and "a published entry chose it"):
             draft.todo.append(
@@ -50,6 +50,14 @@ def propose(draft: Draft, reviewed: str | None, home: Home, *, is_published: boo
             draft.notes.append(
                 f"mounts {shown} {'read-write' if writable else 'read-only; set `mode: rw` if it writes there'}"
             )
+
+
+def _for_data_file(file: Path, draft: Draft) -> str:
+    """A journal or a temporary file is written beside it. That takes its folder, if nothing else is in it."""
+    if file.parent.is_dir() and all(each.name.startswith(file.name) for each in file.parent.iterdir()):
+        return str(file.parent)
+    draft.todo.append(f"to let it write {file.name}, move that to a folder of its own and mount the folder")
+    return str(file)
 
 
 def _with_path(word: str, draft: Draft, wanted: dict[str, bool], writable: bool) -> str:

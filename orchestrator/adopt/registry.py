@@ -34,7 +34,7 @@ def _get(entry: Table, key: str) -> Any:
 
 
 def _kind(package: Table) -> str:
-    return text(_get(package, "registryType") or _get(package, "registryName"), "registryType")
+    return text(_get(package, "registryType") or _get(package, "registryName"), "registryType").strip().lower()
 
 
 def _transport(package: Table) -> Table:
@@ -76,7 +76,8 @@ def _package(package: Table, draft: Draft) -> None:
 def _named(settings: Any, draft: Draft) -> dict[str, str]:
     found = {}
     for setting in tables(settings, "its variables and headers"):
-        name = text(setting.get("name"), "name")
+        if not (name := text(setting.get("name"), "name")):
+            raise Refused("one of its variables or headers has no name")
         if (value := _value(name, setting, draft)) is not None:
             found[name] = value
         else:

@@ -14,6 +14,9 @@ _ABOUT_ONE = frozenset(
 )
 """A name that ends in one of these describes a credential, as in TOKEN_FILE or AUTH_MODE."""
 
+_MODES = ("", "true", "false", "none", "oauth", "oauth2", "basic", "bearer", "auto")
+"""Values that choose a way to sign in, as in `--auth oauth`."""
+
 _looks_like_one = patterns.compile_set(pattern for _, pattern in patterns.LOOK_ALIKES)
 _WORD = re2.compile(r"[A-Z]+[a-z]*|[a-z]+")
 _RUN = re2.compile(r"[A-Za-z0-9+]{20,}|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -38,7 +41,7 @@ def holds_one(value: str, name: str = "") -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    is_setting = value.lower() in ("", "true", "false", "none") or (_is_path(value) and "pass" not in name.lower())
+    is_setting = value.lower() in _MODES or (_is_path(value) and "pass" not in name.lower())
     return (names_one(name) and not is_setting) or holds_one(value, name)
 
 

@@ -31,6 +31,8 @@ class Variables:
 
     def expand(self, value: str, draft: Draft) -> str:
         def replace(found: Any) -> str:
+            if found[0][1].islower() and found[0][1:] not in self.environment:
+                return str(found[0])  # More likely part of a password than a variable.
             name = next(group for group in found.groups() if group is not None)
             return "$" if name == "$" else self._value(name, draft) if name else str(found[0])
 

@@ -34,12 +34,13 @@ FILES = "@modelcontextprotocol/server-filesystem"
             {"source": "docker://acme/x:2", "args": ["-v"], "env": {"A": "1"}, "limits": {"memory": "1g"}},
         ),
         ("npx -y mcp-remote@latest https://notes.test/sse", {"source": "https://notes.test/sse"}),
+        ("npx notes --auth oauth", {"source": "npx://notes", "args": ["--auth", "oauth"]}),
         ("npx notes --base /api/v1", {"source": "npx://notes", "args": ["--base", "/api/v1"]}),
     ],
 )
-def test_commands(machine, line, expected):
-    found = machine.manifest(machine.command(line))
-    assert found | {"source": found["source"].partition("@2026")[0]} == expected
+def test_commands(machine, monkeypatch, line, expected):
+    monkeypatch.setenv("PATH", "")
+    assert machine.manifest(machine.command(line)) == expected
 
 
 @pytest.mark.parametrize(
@@ -180,6 +181,15 @@ def test_what_is_dangerous_is_left_out_and_said(machine, line, said):
     outcome = machine.command(line)
     assert machine.manifest(outcome).keys() <= {"source", "args"}
     assert said in " ".join(outcome.todo)
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_a_database_brings_its_folder_only_if_nothing_else_is_there(machine, is_alone):
+    database = machine.write("my notes/a.db", "")
+    machine.write("my notes/a.db-wal" if is_alone else "my notes/diary.txt", "")
+    outcome = machine.command(["uvx", "mcp-server-sqlite", "--db-path", database])
+    assert machine.manifest(outcome)["mounts"] == [{"path": str(machine.notes if is_alone else database), "mode": "rw"}]
+    assert bool(outcome.todo) != is_alone
 
 
 def test_arguments_follow_a_volume_to_its_own_path(machine):
@@ -368,6 +378,7 @@ def test_compose(machine):
     [
         ("c.json", '{\n"a": "hunter2"\n"b": 1}', "line [23] is not valid JSON"),
         ("c.json", '{"a": "C:\\Users\\hunter2"}', "backslash"),
+        ("c.json", "```json\n{}\n```\n", "Markdown fence"),
         ("c.json", "[" * 500 + "]" * 500, "nested deeper"),
         ("c.json", b'{"a": "\xe9"}', "not UTF-8"),
         ("c.toml", "a = 1\nb = hunter2", "line 2 is not valid TOML"),
