@@ -24,6 +24,11 @@ def add_fetch(orchestrator, *ports):
     orchestrator.add("fetch", "uvx://mcp-server-fetch@2026.10.24", args=["--allow-private-ips"], network=network)
 
 
+def add_sqlite(orchestrator):
+    manifest = {"args": ["--db-path", "${workspace}/app.db"], "mounts": WORKSPACE, "install": {"also": ["mcp<2"]}}
+    orchestrator.add("db", "uvx://mcp-server-sqlite", **manifest)
+
+
 def git(folder, *arguments):
     command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-C", folder, *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
