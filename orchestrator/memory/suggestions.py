@@ -52,7 +52,8 @@ def rules(memories: Iterable[Memory]) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     for memory in memories:
         if verdict := _verdict(memory):
-            selectors = (one for act in memory.applies for one in (_exact if verdict == "allow" else _wide)(act))
+            select = _exact if verdict == "allow" else _wide
+            selectors = {repr(one): one for act in memory.applies for one in select(act)}.values()
             said = {"verdict": verdict, "reason": f"{memory.content} ({showing.why(memory)})"}
             found += ({"name": f"{memory.id}-{at}"} | one | said for at, one in enumerate(selectors, 1))
     return found

@@ -1,5 +1,6 @@
 """The whole product, with the real filesystem server and a shell."""
 
+import json
 import shutil
 
 import pytest
@@ -84,7 +85,7 @@ def test_an_agent_remembers_recalls_and_is_reminded(product):
 def test_the_commands_work_with_the_daemon_down(orchestrator):
     orchestrator.env[model.VARIABLE] = "none"
     assert "denies calls that push to main" in orchestrator.run("memory", "add", "don't push to main").stdout
-    [found] = orchestrator.json("memory", "search", "pushing")
+    [found] = json.loads(orchestrator.run("memory", "search", "--json", "pushing").stdout)
     assert found["why"].startswith("stated by the user")
     (orchestrator.workspace / ".agent_memory").mkdir()
     (orchestrator.workspace / ".agent_memory" / "bad.yaml").write_text("{")

@@ -1,6 +1,20 @@
 """Memories."""
 
+import argparse
+from typing import Any
+
 from orchestrator.cli.usage.arguments import JSON, WORKSPACE, Commands, arg, flag
+
+
+class _Words(argparse.Action):
+    """Optional words that may follow a flag. With nargs="*", `memory search --json QUERY` is refused."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"required": False})
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, values)
+
 
 COMMANDS: Commands = {
     "memory": (
@@ -9,7 +23,14 @@ COMMANDS: Commands = {
         'memory add "never delete config.yaml"',
         [
             arg("action", choices=["list", "search", "add", "forget", "export"]),
-            arg("words", nargs="*", metavar="TEXT", help="the memory to add, the query, or the ids to forget"),
+            arg(
+                "words",
+                nargs="+",
+                action=_Words,
+                default=[],
+                metavar="TEXT",
+                help="the memory to add, the query, or the ids to forget",
+            ),
             arg("--stance", choices=["follow", "avoid", "confirm"], help="add: default: what the text says"),
             arg(
                 "--applies",
