@@ -9,7 +9,7 @@ import { PassThrough } from "node:stream";
 
 import { FOLDER, discardFiles, withFiles } from "./files.mjs";
 
-const FLAGS = ["--headless", "--isolated", "--no-sandbox", "--no-webmcp", "--ignore-roots", "--idle-timeout=0"];
+const FLAGS = "--headless --isolated --no-sandbox --no-webmcp --ignore-roots --idle-timeout=0 --codegen=none".split(" ");
 // The gate reads a host only from these. A `data:` or `javascript:` address would be code that nobody was asked about.
 const WEB_ADDRESS = /^(https?:\/\/|about:blank$)/i;
 // Drawing a page once loads the fonts and compiles the code that the first real page needs.

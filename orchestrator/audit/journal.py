@@ -15,6 +15,7 @@ import msgspec
 
 from orchestrator.audit import segments
 from orchestrator.audit.records import CallEnded, Record, SandboxEnded
+from orchestrator.audit.task_records import TaskEnded
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home, write_atomically
 
@@ -24,8 +25,9 @@ SEGMENT_BYTES = 16 * 2**20
 _INTERRUPTIONS: dict[str, Callable[[float, str], Record]] = {
     "call": lambda ts, id_: CallEnded(ts, id_, "interrupted", None, "", 0, 0, None),
     "sandbox": lambda ts, id_: SandboxEnded(ts, id_, "interrupted: the daemon stopped unexpectedly"),
+    "task": lambda ts, id_: TaskEnded(ts, id_, "interrupted: the daemon stopped unexpectedly"),
 }
-_ENDS = {"outcome": "call", "exit": "sandbox"}
+_ENDS = {"outcome": "call", "exit": "sandbox", "task_end": "task"}
 _encode = msgspec.json.Encoder().encode
 
 

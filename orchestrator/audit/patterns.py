@@ -30,11 +30,15 @@ _SCHEME = rf"(?i:bearer|authorization:\s*(?:basic|token)){_BLANK}+"
 _EDGE = r"(?:^|[^A-Za-z0-9]|\\[nrtbf])"
 _USER_OPTION = rf"""curl\s[^\n|;]*?(?:-u|--user)[ =]*(?:{_QUOTE})?[^\s:"']+:"""
 
+TASK_HANDLE = r"task_[0-9a-f]{12}_([0-9a-f]{32})"
+"""The first part is the task's id, which the log keeps."""
+
 LOOK_ALIKES = [
     ("private-key", r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|$))"),
     ("token", r"(gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[a-z]-[\w-]{10,}|xapp-[\w-]{20,})"),
     ("token", r"((?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|ya29\.[\w-]{20,}|[sr]k_(?:live|test)_\w{16,})"),
     ("token", r"((?:npm|hf)_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*)"),
+    ("task", TASK_HANDLE),
     ("token", rf"{_EDGE}(sk-[\w-]{{20,}})"),
     ("token", rf"{_SCHEME}([\w.~+/=-]{{16,}})"),
     ("token", r"(?i:authorization|cookie):[ \t]*([^\r\n\"'\\]+)"),

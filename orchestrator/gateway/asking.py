@@ -35,6 +35,7 @@ from orchestrator.config.server import Server
 from orchestrator.gateway.asking_hosts import Asker, Hosts, owner_of
 from orchestrator.gateway.caller import Caller
 from orchestrator.gateway.catalog import Route
+from orchestrator.gateway.ephemeral.task import visit_of
 from orchestrator.gateway.recorder import PREVIEW, Recorder
 from orchestrator.gateway.session import LOCAL, Connection, Session
 from orchestrator.gateway.tasks import spawn
@@ -120,7 +121,7 @@ class Asking:
 
     def is_retry(self, caller: Caller, route: Route, call: Call) -> bool:
         """Whether a call that policy allows must still go to `hold`, because it has already been sent."""
-        return _key(caller.session, route, call) in self.owed
+        return _key(caller, route, call) in self.owed
 
     async def hold(
         self,
@@ -134,7 +135,7 @@ class Asking:
         details: Details,
         run: Run,
     ) -> Held:
-        attempt, key = _Attempt(caller, route, call, decision, facts, call_id), _key(caller.session, route, call)
+        attempt, key = _Attempt(caller, route, call, decision, facts, call_id), _key(caller, route, call)
         begun, on_arrival = time.monotonic(), self._cases.get(key)
         try:
             async with self._turns.setdefault(key, asyncio.Lock()):
@@ -367,10 +368,11 @@ class Asking:
         return Held(status if ran else "replayed", outcome)
 
 
-def _key(session: Session, route: Route, call: Call) -> str:
+def _key(caller: Caller, route: Route, call: Call) -> str:
+    session, task = caller.session, visit_of(caller).task
     arguments = call.arguments if call.method == "tools/call" else call.arguments | {"_meta": None}
     same = session.identity, ascii(session.workspace_text), route.terms.name, route.tool.qualified, arguments
-    return hashlib.sha256(_canonical(same)).hexdigest()
+    return hashlib.sha256(_canonical((*same, task.id) if task else same)).hexdigest()
 
 
 async def _awaited(run: Run) -> tuple[Status, Outcome]:

@@ -15,7 +15,6 @@ from orchestrator.config.loader import Config
 from orchestrator.config.profile import Profile
 from orchestrator.config.settings import Settings
 from orchestrator.gateway.caller import Caller, Parking, client_name
-from orchestrator.gateway.ephemeral import handles
 from orchestrator.gateway.ephemeral.keeper import Tasks
 from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.host import Host
@@ -221,9 +220,7 @@ class Gateway:
         self, session: Session, client: str, method: str, params: Json, begun: float, status: Status, text: str
     ) -> None:
         """A request that reached no server. It is answered even if unrecorded, so that clients can connect."""
-        recorder, text = self._recorder, handles.masked(text)
-        if b"task_" in (encoded := encode(params)):
-            params = messages.decode(handles.masked(encoded.decode()).encode())
+        recorder = self._recorder
         failed = status in ("error", "invalid_arguments")
         decision = Decision("L1", "deny", "protocol", text) if failed else _ANSWERED
         tool = recorder.redactor.log_text(str(params.get("name")), 200) if method == "tools/call" else None

@@ -92,7 +92,9 @@ class Trips:
             if not instance.link.writable:
                 return await self._exchange(passage, params, instance)
             roots, workspace = instance.link.writable, caller.session.workspace
-            watch = await self._history.before(passage.id, roots, workspace, passage.call, passage.facts)
+            watch = await self._history.before(
+                passage.id, roots, workspace, passage.call, passage.facts, instance.link.meter.read
+            )
             try:
                 # Saving the files took time, in which a secret may have appeared among them.
                 return await self._exchange(passage, params, await self._instance(passage, key))

@@ -143,6 +143,9 @@ class _Reader:
         verb = changing_verb(choice) or ("force" if choice == "hard" else "")
         if not verb or (verb in ("overwrite", "force") and self.tool.writes_files):
             return
+        if self.tool.name == "browser_tabs" and verb in ("new", "close"):
+            self.verb = "navigate"  # A tab is not a thing in another system.
+            return
         why = f"{self.tool.name} is told to {verb}"
         if SENSE[verb] == "destroy":
             forced = verb == "force" and self.tool.verb == "push"

@@ -4,12 +4,13 @@ import secrets
 
 import re2
 
+from orchestrator.audit.patterns import TASK_HANDLE
 from orchestrator.protocol.messages import Json, encode
 
 MAX_HOSTS = 256
 MAX_GOAL = 300
 
-_HANDLE = re2.compile(r"(task_[0-9a-f]{12}_)[0-9a-f]{32}")
+_HANDLE = re2.compile(TASK_HANDLE)
 _COMBINED = frozenset({"$ref", "allOf", "anyOf", "oneOf", "if"})
 _ARGUMENT = {"type": "string", "description": "A handle from task__start. Default: this session's own task."}
 
@@ -55,11 +56,6 @@ def new() -> tuple[str, str]:
 
 def is_one(value: object) -> bool:
     return type(value) is str and len(value) < 100 and value.isascii() and _HANDLE.fullmatch(value) is not None
-
-
-def masked(text: str) -> str:
-    """For the log: each handle cut down to its id."""
-    return str(_HANDLE.sub(r"\1...", text)) if "task_" in text else text
 
 
 def argument_for(schema: object) -> str:

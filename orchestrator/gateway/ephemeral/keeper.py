@@ -194,7 +194,7 @@ class Tasks:
             implicit=implicit,
             allow=None if hosts is None else [self.recorder.redactor.log_text(str(host)) for host in hosts],
             ttl_s=float(min(ttl or longest, longest)),
-            goal=self.recorder.redactor.log_text(handles.masked(goal), handles.MAX_GOAL),
+            goal=self.recorder.redactor.log_text(goal, handles.MAX_GOAL),
         )
         try:
             self.recorder.append(started)

@@ -56,6 +56,8 @@ class Yields:
         """Changes the result in place."""
         meta = result.get("_meta")
         files = eras.objects(meta.pop(FILES, None))[:MAX_FILES] if type(meta) is dict else []
+        if files and not meta:
+            del result["_meta"]
         if type(content := result.get("content")) is not list:
             return
         blocks = eras.objects(content)
