@@ -47,6 +47,8 @@ _TIMELINE = """
     FROM approvals
     ORDER BY ts"""
 
+_RECENT = "ts > now()::TIMESTAMP - INTERVAL 1 DAY"
+
 VIEWS = [
     View(
         "slowest_tools",
@@ -60,6 +62,7 @@ VIEWS = [
         "timeline",
         "One session's calls, connections, file changes and approvals",
         _TIMELINE,
-        "\nWHERE session = (SELECT arg_max(session, ts) FROM calls WHERE ts > now()::TIMESTAMP - INTERVAL 1 DAY)",
+        f" -- The latest session, for the last day. For another: WHERE session = 'ID'\nWHERE {_RECENT}\n"
+        f"  AND session = (SELECT arg_max(session, ts) FROM calls WHERE {_RECENT})",
     ),
 ]

@@ -55,7 +55,7 @@ _CALL = f"""
         ARRAY(SELECT struct_pack(kind, host, port, verdict, reason, count, bytes_out, bytes_in)
             FROM reached ORDER BY verdict DESC, ts LIMIT {MAX_LISTED}) AS egress,
         ARRAY(SELECT struct_pack(path, kind, cause, note, diff) FROM changed ORDER BY path LIMIT {MAX_LISTED}) AS files,
-        ARRAY(SELECT struct_pack(answer, channel, answer_reason)
+        ARRAY(SELECT struct_pack(kind, what, answer, channel, answer_reason)
             FROM approvals WHERE call_id = getvariable('id') ORDER BY ts) AS approvals
     FROM own"""
 _END_OF_TIME = 2**62

@@ -18,6 +18,7 @@ const PAGES = { calls, approvals, servers, charts, memories, sql };
 const PULSE_MS = 1000;
 const HIDDEN_PULSE_MS = 5000; // Only to count approvals in the tab's title.
 const REST = 3; // After a load, wait this many times as long as it took, so that a busy log does not take a core.
+const MAX_REST_MS = 4000;
 
 const nav = h("nav", { "aria-label": "Pages" });
 const daemon = h("div.daemon");
@@ -59,7 +60,7 @@ async function load(page) {
   if (!page.load || page.mark === pulse.mark || begun < page.due) return;
   [page.mark, page.due] = [pulse.mark, Infinity];
   await page.load();
-  page.due = performance.now() + REST * (performance.now() - begun);
+  page.due = performance.now() + Math.min(REST * (performance.now() - begun), MAX_REST_MS);
 }
 
 async function beat() {

@@ -33,9 +33,12 @@ export function table(names, rows) {
 }
 
 export function diff(text) {
-  const kind = (line) => (/^(@@|\+\+\+ |--- )/.test(line) ? "place" : { "+": "added", "-": "removed" }[line[0]] ?? "");
   const lines = text.replace(/\n$/, "").split("\n");
-  return h("pre.diff", { tabindex: 0 }, lines.map((line) => h(`div.${kind(line)}`, line || " ")));
+  // A changed line can begin like a file's heading, so a heading is only what stands right before a hunk.
+  const isHeading = (at) => ["--- ", "+++ ", "@@"].every((start, offset) => lines[at + offset]?.startsWith(start));
+  const kind = (line, at) =>
+    line.startsWith("@@") || isHeading(at) || isHeading(at - 1) ? "place" : { "+": "added", "-": "removed" }[line[0]] ?? "";
+  return h("pre.diff", { tabindex: 0 }, lines.map((line, at) => h(`div.${kind(line, at)}`, line || " ")));
 }
 
 export function select(label, choices, value, onchange) {
@@ -79,7 +82,7 @@ export function confirmation(title, content, ...answers) {
   return new Promise((resolve) => {
     const choice = (kind, text, value) =>
       h(`button.${kind}`, { autofocus: value === "", onclick: () => dialog.close(value) }, text);
-    const buttons = [choice("", "Cancel", ""), answers.map((text, index) => choice("primary", text, String(index)))];
+    const buttons = [choice("", answers.length ? "Cancel" : "Close", ""), answers.map((text, index) => choice("primary", text, String(index)))];
     const dialog = h("dialog", { "aria-label": title }, h("h2", title), content, h("footer", buttons));
     dialog.addEventListener("close", () => {
       dialog.remove();

@@ -59,7 +59,7 @@ function card(request, labels, isSteady) {
       Always: request.meanings.always,
     }),
     request.arguments && section("Arguments", block(request.arguments)),
-    request.files.length > 0 && section("Files", block(request.files.join("\n"))),
+    request.files.length > 0 && section("Files", block(request.files.map((line) => line.replaceAll("\n", "\\n")).join("\n"))),
     request.diff && section("Diff", diff(request.diff)),
     request.details && section("Details", block(request.details)),
     request.offers_grant && h("p.muted", `You have allowed this several times. "${labels.always}" would stop the question.`),

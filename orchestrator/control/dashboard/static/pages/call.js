@@ -31,18 +31,18 @@ function draw(call) {
     }),
     section("Arguments", block(call.arguments)),
     call.sent_arguments !== "null" && section("As sent, after policy rewrote them", block(call.sent_arguments)),
-    call.file_count > 0 && h("section", h("div.line", h("h3.grow", `${count(call.file_count, "file")} changed`), undoing),
-      files, rest(call.file_count - files.length, "file_changes")),
     call.egress_count > 0 && section("Egress", h("ul.rows", call.egress.map(connection)),
       rest(call.egress_count - call.egress.length, "egress")),
+    call.file_count > 0 && h("section", h("div.line", h("h3.grow", `${count(call.file_count, "file")} changed`), undoing),
+      files, rest(call.file_count - files.length, "file_changes")),
     call.result_preview && section(`Result · ${bytes(call.result_bytes)}`, block(call.result_preview)),
   ];
 }
 
 const rest = (number, name) => number > 0 && h("p.muted", `${number} more are in the table `, h("code", name), ".");
 
-function approval({ answer, channel, answer_reason }) {
-  return h("div", badge(answer ?? "waiting"), channel && ` by ${channel}`, answer_reason && `: ${answer_reason}`);
+function approval({ kind, what, answer, channel, answer_reason }) {
+  return h("div", kind === "host" && [what, " "], badge(answer ?? "waiting"), channel && ` by ${channel}`, answer_reason && `: ${answer_reason}`);
 }
 
 function file(change, relative) {

@@ -22,9 +22,9 @@ function draw({ total, ...data }) {
   if (!total.calls) return empty("No calls in this period", "Choose a longer one, or make a call.");
   const bars = { kind: "bars", format: compact };
   return [
-    chart(data, { ...bars, title: "Calls", figure: compact(total.calls), series: [["calls", "calls", "accent"]] }),
+    chart(data, { ...bars, title: "Calls", figure: total.calls.toLocaleString("en"), series: [["calls", "calls", "accent"]] }),
     chart(data, {
-      kind: "lines", format: duration, title: "Latency", figure: `${duration(total.p50)} median`,
+      kind: "lines", format: duration, title: "Latency, on a log scale", figure: `${duration(total.p50)} median`,
       series: [["p50", "median", "accent"], ["p95", "95th percentile", "second"]],
     }),
     chart(data, {
