@@ -98,7 +98,7 @@ class File:
 
 def read(path: Path) -> Any:
     if path.suffix.lower() in (".yaml", ".yml"):
-        return _without_nulls(Document(path)._data)
+        return _without_nulls(Document(path).data)
     return File(path).data
 
 

@@ -172,7 +172,7 @@ def _how_to_go_on(now: Status) -> str:
         f"Connect a client by stdio:  {command} connect",
         f"Or by HTTP:                 {now['url']}, with the bearer token from: {command} token",
         f"Query the log:              {command} sql 'SELECT ts, server, tool, verdict, status FROM calls'",
-        f"Add a server:               write {os.path.join(now['home'], 'servers', 'NAME.yaml')}",
+        f"Add or import servers:      {command} add git, or {command} import",
     ]
     return "\n" + "\n".join(lines)
 

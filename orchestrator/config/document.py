@@ -39,11 +39,11 @@ class Document:
         self._lines: dict[Place, int] = {(): 1}
         self._values = 0
         root = self._compose()
-        self._data = self._convert(root, ()) if root else {}
+        self.data = self._convert(root, ()) if root else {}
 
     def read(self, model: type[M]) -> M:
         try:
-            return model.model_validate({} if isinstance(self._data, Null) else self._data)
+            return model.model_validate({} if isinstance(self.data, Null) else self.data)
         except ValidationError as invalid:
             # A misspelt key also shows as a missing one. The misspelling is the cause.
             first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -51,7 +51,7 @@ class Document:
 
     def text(self, key: str) -> str:
         """A top-level value as it was typed."""
-        return str(self._data[key])
+        return str(self.data[key])
 
     def error(self, place: Place, text: str) -> UserError:
         known: Place = ()
@@ -131,7 +131,12 @@ def _syntax(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
     if error.context_mark and ("stream end" in problem or "simple key" in (error.context or "")):
         mark = error.context_mark
-    if "'\\t'" in problem:
+    line = mark.get_snippet() or "" if mark else ""
+    if "```" in line:
+        hint = "remove the ``` lines around it"
+    elif "\xa0" in line:
+        hint = "replace its non-breaking spaces with plain ones"
+    elif "'\\t'" in problem:
         hint = "use spaces, not tabs"
     elif "alias" in f"{error.context} {problem}" or "but got '{'" in problem or "cannot start any token" in problem:
         hint = 'put a value that starts with * or @, or holds ${...}, in "quotes"'

@@ -122,7 +122,7 @@ class Asker:
     hosts: Hosts
     owner: Owner
     profiles: Callable[[], Sequence[Profile]]
-    on_change: Callable[[], None] = field(default=lambda: None)
+    on_change: Callable[[], None] = field(default_factory=lambda: lambda: None)
 
     def granted(self) -> list[Destination]:
         profiles = self.profiles()

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from orchestrator.gateway.session import Connection, Reply
+from orchestrator.gateway.session import Connection, Reply, gone
 from orchestrator.protocol import eras, messages
 from orchestrator.protocol.descriptions import visible
 from orchestrator.protocol.messages import Id, Json, RpcError, encode
@@ -94,6 +94,8 @@ class Caller:
         async with self._turn:
             if self.reply is None and self._answers is not None:
                 await asyncio.shield(self._answers)  # Still parked on a question that was withdrawn.
+            if self.connection.has_hung_up:
+                raise gone()
             if self.reply is None:
                 raise RpcError(messages.INTERNAL_ERROR, "the call that this request belongs to has ended")
             answers: asyncio.Future[Json] = asyncio.get_running_loop().create_future()

@@ -15,8 +15,8 @@ from orchestrator.gateway.search import ToolIndex
 from orchestrator.policy.decide import offered
 from orchestrator.policy.model import Tool
 from orchestrator.policy.rules import matches
-from orchestrator.protocol import eras, names
-from orchestrator.protocol.descriptions import cleaned, visible
+from orchestrator.protocol import eras, names, shapes
+from orchestrator.protocol.descriptions import cleaned, flags, visible
 from orchestrator.protocol.messages import Json, encode
 from orchestrator.protocol.schema import Checker
 
@@ -84,7 +84,10 @@ class Route:
 
     @property
     def offered(self) -> bool:
-        return not self.withheld and all(offered(self.tool, profile) for profile in self.terms.profiles)
+        execution = self.tool.definition.get("execution")
+        if self.withheld or (type(execution) is dict and execution.get("taskSupport") == "required"):
+            return False
+        return all(offered(self.tool, profile) for profile in self.terms.profiles)
 
 
 class Catalog:
@@ -144,7 +147,7 @@ class Catalog:
 
     def prompt_listing(self) -> list[Json]:
         return [
-            cleaned(self.offers[terms.server.name].prompts[own]) | {"name": name}
+            shapes.prompt(cleaned(self.offers[terms.server.name].prompts[own])) | {"name": name}
             for name, (terms, own) in self.prompts.items()
         ]
 
@@ -157,7 +160,7 @@ class Catalog:
             withheld = accepted.get(name) != now.tools[name]
             route = Route(terms, name, now.tools[name] if withheld else accepted[name], withheld=withheld)
             self.tools[_free_name(server, name, self.tools, self._reserved)] = terms.tools[name] = route
-        for name in now.prompts:
+        for name in (name for name, prompt in now.prompts.items() if not flags(prompt, now.tools)):
             self.prompts[_free_name(server, name, self.prompts, self._reserved)] = terms, name
         if text := visible(entry.offer.instructions).strip()[:MAX_INSTRUCTIONS]:
             quoted = "\n".join(f"> {line}" for line in text.splitlines())
@@ -172,16 +175,9 @@ def _free_name(server: Server, name: str, taken: Container[str], reserved: Conta
 
 
 def _shown(name: str, route: Route) -> Json:
-    shown: Json = cleaned(route.tool.definition) | {"name": name}
-    schema = shown.get("inputSchema")
-    if type(schema) is not dict or schema.get("type") != "object":
-        # Clients reject the whole list, every server's tools, over one schema that does not say this.
-        shown["inputSchema"] = (schema if type(schema) is dict else {}) | {"type": "object"}
+    shown: Json = shapes.tool(cleaned(route.tool.definition)) | {"name": name}
     if route.per_task:
         shown["inputSchema"] = handles.with_argument(shown["inputSchema"], route.handle_argument)
-    for key, kind in (("description", str), ("title", str), ("annotations", dict), ("_meta", dict), ("icons", list)):
-        if type(shown.get(key, kind())) is not kind:
-            del shown[key]
     shown.pop("execution", None)  # Tasks are not mediated.
     if route.terms.max_result:
         shown.pop("outputSchema", None)  # A result that was cut could not match it.

@@ -69,7 +69,7 @@ class Gateway:
         """The client will send no more, so nothing may go on waiting for it."""
         self._subscriptions.close(connection)
         self._parking.abandon(connection)
-        connection.refuse_questions()
+        connection.hang_up()
 
     def disconnect(self, connection: Connection) -> None:
         self.hang_up(connection)

@@ -109,7 +109,9 @@ class Fleet:
                 self.config = learning.opened(
                     config, self.learning, self.settings.profile, bindings.read(self.host.home)
                 )
+            was_unreadable = bool(self.file_problems)
             lock_changed = self._reread_files()
+            mended = set(self.problems) if was_unreadable and not self.file_problems else set()
             if self.pins.match(self.config.servers) or lock_changed or not _same(before, self.config):
                 recorder.event("reload", None, "the configuration has changed")
                 self.changed()
@@ -124,7 +126,7 @@ class Fleet:
             for name in before.servers.keys() | self.config.servers.keys():
                 old, new = before.servers.get(name), self.config.servers.get(name)
                 replaced = old_pins.get(name) != self._pin(name) or bool(new and new.secret_names & rotated)
-                await self._apply(name, old, new, replaced)
+                await self._apply(name, old, new, replaced or name in mended)
 
     async def close(self) -> None:
         for name in list(self.preparing):

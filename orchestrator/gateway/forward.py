@@ -1,6 +1,7 @@
 """An allowed call's way to its server and back, through as many rounds of questions as it takes."""
 
 import time
+from collections.abc import Awaitable, Callable
 
 from orchestrator.config.errors import UserError
 from orchestrator.gateway.caller import MAX_ROUNDS, Caller
@@ -16,6 +17,8 @@ from orchestrator.protocol import eras, messages
 from orchestrator.protocol.messages import Json, RpcError
 
 _MEDIATED = frozenset(eras.NEEDS.values())
+Objection = Callable[["Passage"], Awaitable[str | None]]
+"""Why a call that had to wait may no longer be made."""
 
 
 class Passage:
@@ -47,7 +50,8 @@ class Passage:
 
 
 class Trips:
-    def __init__(self, pool: Pool, questions: Questions, history: History) -> None:
+    def __init__(self, pool: Pool, questions: Questions, history: History, objection: Objection) -> None:
+        self._objection = objection
         self._pool, self._questions, self._history = pool, questions, history
 
     async def run(self, passage: Passage) -> Json:
@@ -88,7 +92,11 @@ class Trips:
         caller = passage.caller
         key = key_for(passage.route.server, caller.session)
         try:
-            instance = (not passage.task and self._pool.running(key)) or await self._instance(passage, key)
+            instance = None if passage.task else self._pool.running(key)
+            if instance is None:
+                instance = await self._instance(passage, key)
+                if reason := await self._objection(passage):
+                    raise Lost("denied", reason)
             if not instance.link.writable:
                 return await self._exchange(passage, params, instance)
             roots, workspace = instance.link.writable, caller.session.workspace

@@ -180,8 +180,7 @@ class Instance:
         if related is not None:
             return related.caller
         callers = [exchange.caller for exchange in self.upstream.pending.values() if exchange.caller]
-        shared = self.server.manifest.lifetime != "session"
-        if shared and len({*(caller.connection for caller in callers), *self._abandoned}) > 1:
+        if len({*(caller.connection for caller in callers), *self._abandoned}) > 1:
             return None
         waiting = [caller for caller in callers if caller.reply is not None]
         return (waiting or callers)[-1] if callers else self.owner
@@ -196,13 +195,14 @@ class Instance:
             to.notify("notifications/message", params | {"logger": logger})
 
     async def _relay(self, message: Json, to: Caller | Connection | None) -> None:
-        self.upstream.questions += 1
+        asked = to.connection if isinstance(to, Caller) else to
+        self.upstream.asked.append(asked)
         try:
             response = messages.success(message["id"], await self._observer.answer(self, message, to))
         except RpcError as error:
             response = messages.failure(message["id"], error)
         finally:
-            self.upstream.questions -= 1
+            self.upstream.asked.remove(asked)
         for exchange in self.upstream.pending.values():
             if exchange.caller is to:
                 exchange.extend(asyncio.get_running_loop().time())

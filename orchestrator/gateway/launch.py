@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.config.errors import UserError
-from orchestrator.config.network import Destination
+from orchestrator.config.network import Destination, still_restricted
 from orchestrator.config.server import Server
 from orchestrator.egress.gate import Egress
+from orchestrator.gateway import credentials
 from orchestrator.gateway.channel import Channel
 from orchestrator.gateway.ephemeral.hosts import Hosts, narrowed
 from orchestrator.gateway.host import Host
@@ -148,14 +149,15 @@ class Link:
 
     def _allowed(self, server: Server) -> Sequence[Destination]:
         if server.manifest.source.kind != "remote":
-            return narrowed(server.manifest.network.allow, self._hosts)
+            return still_restricted(narrowed(server.manifest.network.allow, self._hosts), server.manifest.network.allow)
         from orchestrator.gateway.remote.opening import destinations
 
         return destinations(server, self._host.home)
 
     async def _open_sandbox(self, server: Server, installed: Installed, root_allowed: bool) -> None:
         host, manifest, workspace = self._host, server.manifest, self._workspace
-        secrets = host.recorder.secrets
+        values = host.recorder.secrets
+        secrets = credentials.given(server, values)
         command = [*installed.command, *(server.expand(text, workspace, secrets) for text in manifest.args)]
         env = installed.env | {key: server.expand(text, workspace, secrets) for key, text in manifest.env.items()}
         self.guard = guard = await Guard.open(
@@ -187,12 +189,13 @@ class Link:
             limits=manifest.limits,
             binds=guard.binds,
             user=guard.user,
-            workdir=str(workspace) if mounted else None,
+            workdir=str(workspace) if mounted and manifest.source.kind != "docker" else None,
             package=installed.package,
             home=_home_name(server, workspace) if manifest.lifetime == "shared" else None,
         )
+        spec, injector = await credentials.equipped(spec, server, values, host)
         self._box, self.egress = await open_sandbox(
-            host.runtime, spec, self._allowed(server), host.recorder.append, self
+            host.runtime, spec, self._allowed(server), host.recorder.append, self, injector
         )
         self.meter.pid = self._box.pid
         if not self.check():
@@ -202,9 +205,10 @@ class Link:
         from orchestrator.gateway.remote.opening import open_http_channel
 
         home, recorder = self._host.home, self._host.recorder
+        secrets = credentials.given(server, recorder.secrets)
         opening = asyncio.ensure_future(
             open_http_channel(
-                server, self.egress, self._upstream, home, recorder.secrets, self._workspace, recorder.learn_secret
+                server, self.egress, self._upstream, home, secrets, self._workspace, recorder.learn_secret
             )
         )
         try:

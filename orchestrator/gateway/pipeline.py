@@ -41,7 +41,7 @@ class Pipeline:
         self._recorder, self._gate, self._asking = services.recorder, services.gate, services.asking
         self._memory, self._history, self._fleet, self._pages = services.memory, services.history, fleet, pages
         self.questions = Questions(services.recorder, services.gate)
-        self._trips = Trips(fleet.pool, self.questions, services.history)
+        self._trips = Trips(fleet.pool, self.questions, services.history, self._objection)
 
     async def call(self, caller: Caller, route: Route, params: Json) -> None:
         """Answer the caller. `params` are the client's, with the server's own name for what they address."""
@@ -127,7 +127,9 @@ class Pipeline:
             """This outlives a client that gives up, so it writes the outcome itself."""
             passage.ends_itself = True
             try:
-                status, outcome = await self._no_longer_allowed(passage) or await self._execute(passage)
+                reason = await self._objection(passage)
+                refused: Ending = "denied", outcomes.not_run(passage.method, reason)
+                status, outcome = refused if reason else await self._execute(passage)
             except BaseException as error:
                 self._end_abruptly(passage, error)
                 raise
@@ -150,19 +152,20 @@ class Pipeline:
             passage.recorded = True  # It is still running, so there is no result to withhold.
         return held.status, held.outcome
 
-    async def _no_longer_allowed(self, passage: Passage) -> Ending | None:
-        """The configuration may have changed while the person was thinking."""
+    async def _objection(self, passage: Passage) -> str | None:
+        """The configuration may have changed while the call waited for the person or for its server."""
         old = passage.route
         terms = self._fleet.catalog(passage.caller.session).terms.get(old.server.name)
-        if terms is old.terms:
+        if terms is not None and (terms.server, terms.profiles) == (old.server, old.terms.profiles):
             return None
         route = None
         if terms is not None:
             route = terms.method(old.tool.name) if old.tool.is_method else terms.tools.get(old.tool.name)
         if route is None:
-            return "denied", outcomes.not_run(passage.method, f"{old.tool.qualified} is no longer offered")
+            return f"{old.tool.qualified} is no longer offered"
         decision, _ = await self._judge(passage, route, encode(passage.call.arguments))
-        return outcomes.refusal(passage.method, old.tool.qualified, decision) if decision.verdict == "deny" else None
+        stands = decision.verdict in ("allow", passage.decision.verdict)
+        return None if stands else f"the policy changed while it waited: {decision.reason}"
 
     def _details(self, passage: Passage) -> Callable[[], Awaitable[list[str]]]:
         """What an SQL statement would change, found with reads that are judged and recorded like any other."""

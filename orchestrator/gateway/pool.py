@@ -75,7 +75,7 @@ class Pool:
         self._settings, self._recorder, self._launch = settings, recorder, launch
         self.slots: dict[Key, Slot] = {}
         self._one_start: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._leaving: dict[Instance, asyncio.Task[None]] = {}
+        self._leaving: dict[Instance, Key] = {}
         self._launching = 0
         self._numbers = itertools.count(1)
         self._closed = False
@@ -138,7 +138,8 @@ class Pool:
         self, matches: Callable[[Key], bool], reason: str, *, drain: bool = False, keep: bool = False
     ) -> None:
         """Stop instances and forget their failures. With `keep`, subscriptions carry over to the next start."""
-        waiting = []
+        cut_short = [] if drain else [instance for instance, key in self._leaving.items() if matches(key)]
+        waiting = [spawn(instance.stop(reason, grace=0)) for instance in cut_short]
         for slot in [slot for slot in self.slots.values() if matches(slot.key)]:
             if slot.starting is not None:
                 slot.starting.cancel()
@@ -155,8 +156,7 @@ class Pool:
 
     async def close(self) -> None:
         self._closed = True
-        draining = [instance.stop("the daemon stopped") for instance in self._leaving]
-        await asyncio.gather(self.stop(lambda _: True, "the daemon stopped"), *draining)
+        await self.stop(lambda _: True, "the daemon stopped")
 
     def _begin(self, slot: Slot) -> asyncio.Task[None]:
         if self._closed:
@@ -225,14 +225,14 @@ class Pool:
             while instance.calls and time.monotonic() < deadline:  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
             try:
-                await instance.stop(reason)
+                await instance.stop(reason, grace=0 if instance.calls else 2)
             finally:
                 del self._leaving[instance]
 
         instance, slot.instance = slot.instance, None
         assert instance is not None
-        task = self._leaving[instance] = spawn(leave(instance))
-        return task
+        self._leaving[instance] = slot.key
+        return spawn(leave(instance))
 
     def _ended(self, slot: Slot, instance: Instance, reason: str) -> None:
         if slot.instance is not instance:

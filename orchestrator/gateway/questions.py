@@ -23,8 +23,9 @@ _UNATTRIBUTABLE = Decision(
     "L1",
     "deny",
     "unattributable",
-    "the server is shared and its calls in flight are not one client's, so it is not known whom to ask; "
-    "give each client its own sandbox with `lifetime: session` in the manifest",
+    "the sandbox is shared and its calls in flight are not one client's, so it is not known whom to ask; "
+    "give each client its own sandbox with `lifetime: session` in the manifest, "
+    "and over HTTP with no session make one call at a time",
 )
 
 

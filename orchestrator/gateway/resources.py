@@ -18,8 +18,8 @@ from orchestrator.gateway.pool import Key, Pool, key_for, place_of
 from orchestrator.gateway.session import Connection, Session
 from orchestrator.gateway.tasks import spawn
 from orchestrator.gateway.upstream import Lost
-from orchestrator.protocol import eras, messages, names
-from orchestrator.protocol.descriptions import cleaned
+from orchestrator.protocol import eras, messages, names, shapes
+from orchestrator.protocol.descriptions import cleaned, flags
 from orchestrator.protocol.messages import Json, RpcError
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def _serving(catalog: Catalog) -> list[str]:
 def _unique(items: list[tuple[str, Json]], key: str) -> list[Json]:
     claims = Counter(item[key] for _, item in items)
     return [
-        cleaned(item)
+        shapes.resource(cleaned(item), key)
         | {
             key: item[key]
             if claims[item[key]] == 1 and not names.unqualify(item[key])[0]
@@ -74,7 +74,9 @@ class Resources:
 
     def templates(self, catalog: Catalog) -> list[Json]:
         found = [(name, item) for name, offer in catalog.offers.items() for item in offer.templates.values()]
-        return _unique(found, "uriTemplate")
+        return _unique(
+            [(name, item) for name, item in found if not flags(item, catalog.offers[name].tools)], "uriTemplate"
+        )
 
     async def listing(self, catalog: Catalog, connection: Connection, session: Session) -> list[Json]:
         async def of(name: str) -> list[tuple[str, Json]]:

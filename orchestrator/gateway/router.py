@@ -160,6 +160,10 @@ class Router:
         catalog = fleet.catalog(caller.session)
         if route := catalog.route(name):
             return route
+        if starting := [owner for owner in owners if owner in fleet.preparing]:
+            raise RpcError(
+                messages.INTERNAL_ERROR, f"{starting[0]} is still being installed or started. Try again soon."
+            )
         prefix = name.partition("__")[0]
         problems = [fleet.problems.get(owner) for owner in owners if fleet.config.servers[owner].prefix == prefix]
         problem = next(filter(None, [*problems, fleet.config.problems.get(("server", prefix))]), None)
@@ -216,8 +220,8 @@ class Router:
             connection.workspace_is_settled = True
             if root is not None and connection.push is None:
                 caller.session = self.sessionless(root)
-            elif root is not None:
-                caller.session.set_workspace(root)
+            elif connection.push is not None:
+                caller.session.set_workspace(root or connection.own_workspace)
 
 
 def _first_root(answer: Json) -> Path | None:

@@ -18,6 +18,10 @@ LOCAL = "local"
 """The identity of the user who runs the daemon."""
 
 
+def gone() -> RpcError:
+    return RpcError(messages.INTERNAL_ERROR, "the client has gone")
+
+
 class Session:
     """One `connect` process, one legacy HTTP session, or all sessionless HTTP calls with one token and workspace."""
 
@@ -70,6 +74,9 @@ class Connection:
         self.capabilities: Json = {}
         self.client = "unknown"
         self.log_level: str | None = "info"
+        self.subscribed: list[str] = []
+        self.own_workspace = session.workspace
+        """The one that holds while the client names no root."""
         self.workspace_is_given = workspace_is_given
         self.workspace_is_settled = workspace_is_given
         self.settling = asyncio.Lock()
@@ -77,12 +84,13 @@ class Connection:
         """Its requests in flight."""
         self.on_change: Callable[[], None] = lambda: None
         """Called when what `saved` returns has changed."""
+        self.has_hung_up = False
         self._questions: dict[Id, asyncio.Future[Json]] = {}
         self._ids = (f"q{os.urandom(3).hex()}-{n}" for n in itertools.count(1))
 
     def saved(self) -> Json:
         """What a later daemon needs to carry on without a second handshake."""
-        return {name: getattr(self, name) for name in ("version", "capabilities", "client", "log_level")}
+        return {name: getattr(self, name) for name in ("version", "capabilities", "client", "log_level", "subscribed")}
 
     def restore(self, saved: Json) -> None:
         for name in self.saved().keys() & saved.keys():
@@ -95,6 +103,8 @@ class Connection:
 
     async def ask(self, method: str, params: Json, send: Callable[[bytes], None]) -> Json:
         """Send a legacy client a request. Raises RpcError with its error."""
+        if self.has_hung_up:
+            raise gone()
         request_id = next(self._ids)
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._questions[request_id] = answer
@@ -118,6 +128,7 @@ class Connection:
             answer.set_result(response["result"])
         return True
 
-    def refuse_questions(self) -> None:
+    def hang_up(self) -> None:
+        self.has_hung_up = True
         for request_id in list(self._questions):
-            self.answered(messages.failure(request_id, RpcError(messages.INTERNAL_ERROR, "the client has gone")))
+            self.answered(messages.failure(request_id, gone()))

@@ -4,20 +4,29 @@ import asyncio
 import codecs
 import contextlib
 import fcntl
-import os
+from pathlib import Path
 from typing import cast
 
+from orchestrator.gateway.caller import Caller
 from orchestrator.gateway.endpoint import Gateway
 from orchestrator.gateway.outbox import Outbox
 from orchestrator.gateway.session import Session
+from orchestrator.gateway.stream import Stream
+from orchestrator.gateway.unanswered import Unanswered
+from orchestrator.protocol import messages
 from orchestrator.protocol.framing import Lines
-from orchestrator.protocol.messages import MAX_MESSAGE
+from orchestrator.protocol.messages import MAX_MESSAGE, Json, RpcError
+from orchestrator.sandbox.stdio import for_the_loop
 
 PAUSE_AT = 1 << 20
 """With this many bytes unread by the client, its further requests wait."""
 MAX_UNREAD = 4 * MAX_MESSAGE
 """With this many it is taken for dead."""
 _PIPE_SIZE = 1 << 20
+_INTERRUPTED = RpcError(
+    messages.INTERNAL_ERROR,
+    "The orchestrator was restarted during this request, so its outcome is unknown. Check before repeating it.",
+)
 
 
 class StdioClient:
@@ -35,19 +44,22 @@ class StdioClient:
         self._outbox = Outbox(self._write)
         self._ended = self._closed = False
 
-    async def open(self, stdin: int, stdout: int) -> None:
-        """Take over the descriptors."""
+    async def open(self, stdin: int, stdout: int, saved: Json, file: Path) -> None:
+        """Take over the descriptors, and carry on from `saved` and `file` where an earlier daemon served them."""
         loop = asyncio.get_running_loop()
         with contextlib.suppress(OSError, AttributeError):  # Only Linux pipes can grow. It saves wake-ups.
             fcntl.fcntl(stdout, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
-        self._output, _ = await loop.connect_write_pipe(lambda: _Writing(self), os.fdopen(stdout, "wb", 0))
+        self._output, _ = await loop.connect_write_pipe(lambda: _Writing(self), for_the_loop(stdout))
         self._output.set_write_buffer_limits(PAUSE_AT)
-        await loop.connect_read_pipe(lambda: _Reading(self), os.fdopen(stdin, "rb", 0))
+        self._carry_on(saved, file)
+        await loop.connect_read_pipe(lambda: _Reading(self), for_the_loop(stdin))
 
     def close(self) -> None:
         self._gateway.disconnect(self.connection)
         self._outbox.flush()
         self._closed = True
+        if isinstance(self.connection.callers, Unanswered):
+            self.connection.callers.close()
         for name in ("_input", "_output"):
             if transport := getattr(self, name, None):
                 transport.abort() if name == "_output" and transport.get_write_buffer_size() else transport.close()
@@ -84,6 +96,17 @@ class StdioClient:
         if not self.done.done():
             self.done.set_result(None)
 
+    def _carry_on(self, saved: Json, file: Path) -> None:
+        connection = self.connection
+        connection.restore(saved)
+        with contextlib.suppress(OSError):
+            connection.callers = unanswered = Unanswered[Caller](file)
+            for request_id in unanswered.left_over:
+                self.send(messages.encode(messages.failure(request_id, _INTERRUPTED)))
+        for number, uri in enumerate(connection.subscribed):
+            again = messages.request(f"restored-{number}", "resources/subscribe", {"uri": uri})
+            self._gateway.handle(connection, again, Stream())
+
     def _write(self, data: bytes) -> None:
         if not (self._closed or self._output.is_closing()):
             self._output.write(data)
@@ -98,7 +121,7 @@ class StdioClient:
         self._gateway.receive(self.connection, line, self)
 
     def _close_when_answered(self) -> None:
-        if not self.connection.callers:
+        if all(isinstance(caller.reply, Stream) for caller in self.connection.callers.values()):
             self._outbox.flush()
             self._output.close()
 

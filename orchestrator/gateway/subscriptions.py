@@ -50,10 +50,16 @@ class Subscriptions:
             stop()
         else:
             own[str(uri)] = stop
+            self._save(connection)
 
     def unsubscribe(self, caller: Caller) -> None:
         if stop := self.connections.get(caller.connection, {}).pop(str(caller.params.get("uri")), None):
             stop()
+            self._save(caller.connection)
+
+    def _save(self, connection: Connection) -> None:
+        connection.subscribed = list(self.connections[connection])
+        connection.on_change()
 
     def disconnect(self, connection: Connection) -> None:
         for stop in self.connections.pop(connection, {}).values():

@@ -6,6 +6,7 @@ The server sees only ids and progress tokens that the gateway made, so clients t
 import asyncio
 import itertools
 import math
+import re
 from typing import Any, Protocol
 
 from orchestrator.audit.records import Status
@@ -18,6 +19,7 @@ from orchestrator.protocol.framing import Oversized
 from orchestrator.protocol.messages import Id, Json, RpcError
 
 MAX_BATCH = 1000
+_RESULT = re.compile(rb'"result": ?\{')
 
 
 class Lost(Exception):
@@ -61,8 +63,8 @@ class Upstream:
         self.version = ""
         self.tools: dict[str, Json] = {}
         self.pending: dict[Id, Exchange] = {}
-        self.questions = 0
-        """The server's requests that a client has yet to answer. Deadlines wait for them."""
+        self.asked: list[object] = []
+        """The connections that have yet to answer a request of the server's. Their deadlines wait for that."""
         self.unasked = 0
         """Counts messages that answer no request, so that a flood can be slowed."""
         self.noise = b""
@@ -161,7 +163,8 @@ class Upstream:
         """Tell whoever waits for this message. Anything else is noise, such as a stray print or a JSON log line."""
         self.unasked += 1
         head = data[: messages.EDGE]
-        if b'"jsonrpc"' in head or b'"jsonrpc"' in data[-messages.EDGE :] or isinstance(data, Oversized):
+        is_meant = b'"jsonrpc"' in head or b'"jsonrpc"' in data[-messages.EDGE :] or _RESULT.search(head)
+        if is_meant or isinstance(data, Oversized):
             if b'"method"' in head and b'"result"' not in head and b'"error"' not in head:
                 if message_id is not None:
                     self.send(messages.failure(message_id, error))
@@ -200,7 +203,7 @@ class Upstream:
     def _expire(self) -> None:
         now = self._loop.time()
         for request_id, exchange in list(self.pending.items()):
-            if self.questions and exchange.caller is not None:
+            if exchange.caller is not None and exchange.caller.connection in self.asked:
                 exchange.extend(now)
             if exchange.deadline <= now and not exchange.answer.done():
                 self._abandon(request_id, exchange.caller is not None, timed_out=True)

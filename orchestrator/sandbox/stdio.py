@@ -2,7 +2,7 @@
 
 import asyncio
 import fcntl
-import os
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +39,11 @@ def settle(future: asyncio.Future[None]) -> None:
         future.set_result(None)
 
 
+def for_the_loop(descriptor: int) -> io.FileIO:
+    """uvloop closes a pipe's descriptor and then its file. The second close could hit what a thread has just opened."""
+    return io.FileIO(descriptor, closefd=False)
+
+
 def widen(pipe: int) -> None:
     try:
         fcntl.fcntl(pipe, getattr(fcntl, "F_SETPIPE_SZ", 1031), _PIPE_BYTES)
@@ -55,9 +60,9 @@ async def over_pipes(stdin: int, stdout: int, stderr: int, output: Output) -> St
         _Reader(output.stdout),
         _Reader(output.stderr),
     )
-    writing, _ = await loop.connect_write_pipe(lambda: flow, os.fdopen(stdin, "wb", 0))
-    reading, _ = await loop.connect_read_pipe(lambda: out, os.fdopen(stdout, "rb", 0))
-    errors, _ = await loop.connect_read_pipe(lambda: err, os.fdopen(stderr, "rb", 0))
+    writing, _ = await loop.connect_write_pipe(lambda: flow, for_the_loop(stdin))
+    reading, _ = await loop.connect_read_pipe(lambda: out, for_the_loop(stdout))
+    errors, _ = await loop.connect_read_pipe(lambda: err, for_the_loop(stderr))
 
     def close() -> None:
         if not writing.is_closing() or writing.get_write_buffer_size():

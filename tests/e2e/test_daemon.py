@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 from tests.support import engine
-from tests.support.daemon import fresh, script, text, until
+from tests.support.daemon import SERVERS, fresh, script, text, until
 from tests.support.runtimes import RUNTIMES
 from tests.support.web import site
 
@@ -50,14 +50,20 @@ def test_no_sandbox_outlives_a_kill_or_down(runtime):
 
 
 def test_a_crash_never_turns_prod_into_dev_and_down_is_final(orchestrator):
-    orchestrator.add("peer", script("peer"), tools={"allow": ["echo"]})
+    orchestrator.add("peer", script("peer"), tools={"allow": ["echo", "pause", "ring"]})
     assert "orchestrator lock peer" in orchestrator.up("--profile", "prod", code=1).stdout
     orchestrator.run("lock")
     client = orchestrator.raw()
-    assert [name for name in client.tools() if name.startswith("peer")] == ["peer__echo"]
+    assert [name for name in client.tools() if name.startswith("peer")] == ["peer__echo", "peer__pause", "peer__ring"]
+    client.request("resources/subscribe", {"uri": "peer://one"})
+    cut_off = client.start("peer__pause", {"seconds": 60}, _meta={"progressToken": 1})
+    client.incoming("notifications/progress")
     before = orchestrator.json("status")
     orchestrator.kill()
+    assert "outcome is unknown" in client.response(cut_off)["error"]["message"]
     assert text(client.call("peer__echo", {"text": "carried on"})) == "carried on"
+    client.call("peer__ring", {"about": "peer://one"})
+    client.incoming("notifications/resources/updated")
     after = orchestrator.json("status")
     assert (after["profile"], after["url"], after["pid"] != before["pid"]) == ("prod", before["url"], True)
     assert "not offered" in text(client.call("peer__state"))
@@ -115,7 +121,7 @@ def test_edits_apply_at_once_and_a_broken_one_changes_nothing(orchestrator):
         sandbox = orchestrator.server("bad")["sandboxes"][0]["id"]
         orchestrator.write("networks/mine.yaml", f"allow: [localhost:{web.port}]")
         client.incoming("notifications/tools/list_changed")
-        assert reaches()
+        until(reaches)
         assert orchestrator.server("bad")["sandboxes"][0]["id"] == sandbox
 
         orchestrator.write(
@@ -207,3 +213,33 @@ def test_a_call_that_cannot_be_recorded_does_not_run(orchestrator):
         {"tool": "pause", "status": "ok"},
         {"tool": "echo", "status": "ok"},
     ]
+
+
+def test_what_is_taken_away_is_gone_for_calls_that_were_already_under_way(orchestrator):
+    source = orchestrator.workspace / "slow.py"
+    source.write_text("import time\ntime.sleep(3)\n" + (SERVERS / "peer.py").read_text())
+    orchestrator.add("peer", f"file://{source}", mounts=["${workspace}"])
+    orchestrator.up()
+    client = orchestrator.raw()
+    draining = client.start("peer__pause", {"seconds": 25}, _meta={"progressToken": 1})
+    client.incoming("notifications/progress")
+    orchestrator.add("peer", f"file://{source}", mounts=["${workspace}"], env={"A": "b"})
+    client.incoming("notifications/tools/list_changed")
+    orchestrator.add("peer", f"file://{source}")
+    client.incoming("notifications/tools/list_changed")
+    waiting = client.start("peer__echo", {"text": "too late"})
+    client.request("ping")
+    orchestrator.add("peer", f"file://{source}", tools={"deny": ["echo", "pause"]})
+    assert "policy changed" in text(client.response(waiting)["result"])
+    assert client.response(draining)["result"]["isError"]
+
+
+def test_a_root_that_the_client_withdraws_is_no_longer_its_workspace(orchestrator, tmp_path):
+    orchestrator.add("peer", script("peer"), env={"WHERE": "${workspace}"})
+    orchestrator.up()
+    client = orchestrator.raw(capabilities={"roots": {"listChanged": True}})
+    for roots, expected in (([{"uri": tmp_path.as_uri()}], tmp_path), ([], orchestrator.workspace)):
+        client.write({"method": "notifications/roots/list_changed"})
+        call = client.start("peer__state")
+        client.write({"id": client.incoming("roots/list")["id"], "result": {"roots": roots}})
+        assert json.loads(text(client.response(call)["result"]))["env"]["WHERE"] == str(expected)

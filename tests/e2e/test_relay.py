@@ -1,5 +1,6 @@
 """What passes between clients and servers, message by message."""
 
+import asyncio
 import json
 
 import pytest
@@ -279,6 +280,7 @@ BAD_ANSWERS = {
     "a duplicate key": '{"result":{"isError":true,"isError":false},"jsonrpc":"2.0","id":ID}\n',
     "deep nesting": '{"jsonrpc":"2.0","id":ID,"result":{"a":' + "[" * 999 + "]" * 999 + "}}\n",
     "no result": '{"jsonrpc":"2.0","id":ID}\n',
+    "no version": '{"id":ID,"result":{"content":[]}}\n',
     "a task": '{"jsonrpc":"2.0","id":ID,"result":{"resultType":"task"}}\n',
 }
 
@@ -312,3 +314,30 @@ def test_clients_that_use_the_same_ids_and_tokens_get_their_own_answers(orchestr
     for who, client in enumerate(clients):
         assert [text(client.response(one)["result"]) for one in sent[who]] == [f"{who} {n}" for n in range(100)]
     assert seen_by(clients[0], "old")["seen"].count("initialize") == 1
+
+
+@pytest.mark.anyio
+async def test_clients_with_no_session_never_get_each_others_questions(orchestrator):
+    running = asyncio.Event()
+
+    async def never(context, params):
+        raise AssertionError(params.message)
+
+    async def note(*_):
+        running.set()
+
+    async with orchestrator.client("http", "modern", elicitation_callback=never) as client:
+        other = asyncio.ensure_future(client.call_tool("own__pause", {"seconds": 3}, progress_callback=note))
+        await running.wait()
+        assert "not known whom to ask" in text(
+            await client.call_tool("own__ask", {"method": "elicitation/create", "params": FORM})
+        )
+        assert text(await other) == "paused"
+
+
+def test_a_client_that_has_closed_its_input_is_not_asked(orchestrator):
+    client = orchestrator.raw(capabilities={"elicitation": {}})
+    call = client.start("own__ask", {"method": "elicitation/create", "params": FORM})
+    client.process.stdin.close()
+    assert "the client has gone" in text(client.response(call)["result"])
+    assert client.process.wait(30) == 0

@@ -27,7 +27,7 @@ async def play(fates, random):
     )
     upstream = Upstream(SimpleNamespace(name="server"), Mock(), events)
     upstream.channel = SimpleNamespace(send=lambda message, data: sent.append(json.loads(data)))
-    callers = [SimpleNamespace(progress_token="the same for all", number=n) for n in range(len(fates))]
+    callers = [SimpleNamespace(progress_token="the same for all", number=n, connection=None) for n in range(len(fates))]
     calls = [asyncio.ensure_future(upstream.request("tools/call", {"n": c.number}, 60, c)) for c in callers]
     await asyncio.sleep(0)
 

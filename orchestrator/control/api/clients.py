@@ -50,10 +50,10 @@ async def attach(
     own = Session(Path(workspace) if workspace else None, session_id=session, profile=profile, search=search)
     request.daemon.gateway.gate.open_session(own, read_only=read_only)
     client = StdioClient(request.daemon.gateway, await _session(request, own), workspace_is_given=given)
-    client.connection.restore(saved)
     client.connection.on_change = lambda: request.note(client.connection.saved())
     try:
-        await client.open(*map(os.dup, request.descriptors))
+        stdin, stdout = map(os.dup, request.descriptors)
+        await client.open(stdin, stdout, saved, request.daemon.home.state / "unanswered" / own.id)
         await client.done
     finally:
         client.close()
