@@ -7,7 +7,7 @@ import asyncio
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from orchestrator.approval import replies
 from orchestrator.approval.desk import Desk, new_id
@@ -122,7 +122,9 @@ class Asker:
     hosts: Hosts
     owner: Owner
     profiles: Callable[[], Sequence[Profile]]
-    on_change: Callable[[], None] = field(default_factory=lambda: lambda: None)
+
+    def __post_init__(self) -> None:
+        self.on_change: Callable[[], None] = lambda: None
 
     def granted(self) -> list[Destination]:
         profiles = self.profiles()
