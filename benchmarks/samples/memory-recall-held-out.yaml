@@ -1,94 +1,94 @@
-# Memories, each with two queries that should find it, and queries that should find nothing.
+# Memories, each with two queries that should find it, and queries that should find nothing, half of them about software.
 # Model-labelled, and never used for tuning. All memories are in the store at once.
 memories:
-- [Never edit the lock file by hand; regenerate it with poetry lock, update poetry.lock, 锁文件可以手动修改吗]
-- [Run the linter before every commit, what should I check before committing, 提交前要检查代码吗]
-- [分支名用 feature/ 加工单号, branch naming convention, 新分支怎么命名]
-- [The dev server listens on port 3001 because 3000 is taken, which port is the local server on, 开发服务器端口]
-- [Do not restart the production web servers during business hours, restart the prod server now, 白天可以重启线上服务吗]
-- [All SQL must use bound parameters to prevent injection, build a query from user input, SQL 注入怎么防]
-- [代码注释用中文写, what language should comments be in, 注释怎么写]
-- [Test coverage must stay above 85 percent, minimum coverage, 测试覆盖率要求]
-- [Use Tailwind classes and no inline styles, how to style a component, 可以写内联样式吗]
-- [The backup job runs at 3 am and locks the orders table, why is the table locked at night, 备份任务几点运行]
-- [Retries use exponential backoff with at most five attempts, retry a failed request, 重试次数上限]
-- [不要把大文件提交到 git，用 LFS, add a large binary to the repository, 大文件怎么提交]
-- [Dates in the API are ISO 8601 strings, date format in responses, 接口里的日期格式]
-- [The mobile app must still support iOS 15, oldest iOS version, 需要兼容哪个 iOS 版本]
-- [Never delete the uploads folder; it is not backed up, clean out uploads, 上传目录能删吗]
-- [Translations go in locales/*.json and never in the code, add a translated string, 多语言文案放哪里]
-- [函数必须写类型注解, are type hints required, 类型标注]
-- [The Java service needs 4 GB of heap or it crashes at start-up, OutOfMemoryError when the service starts, Java 服务启动崩溃]
-- [Seed the local database with make seed, get sample data for development, 本地数据库怎么初始化]
-- [Webhooks must verify the signature header, validate an incoming webhook, webhook 签名校验]
-- [Prefer small pull requests of under 400 lines, how big can a PR be, 合并请求太大]
-- [线上问题先回滚再排查, production is broken after a deploy, 线上出故障怎么办]
-- [Errors are reported to Sentry and not printed, exception monitoring, 异常上报到哪里]
-- [Do not upgrade React past version 18, bump react to the latest, React 可以升级吗]
-- [The VPN must be on to reach the internal package mirror, cannot connect to the internal mirror, 内网镜像连不上]
-- [Primary keys are UUIDs and not auto-increment integers, id column for a new table, 主键用什么类型]
-- [配置项通过环境变量传入，不要写死在代码里, hard-code a setting, 配置怎么传]
-- [Snapshot tests are updated with jest -u only after reading the diff, snapshot test is failing, update jest snapshots]
-- [Old API versions are kept for six months after deprecation, remove the v1 endpoint, 旧版接口保留多久]
-- [CORS allows only our own domains, browser blocks a cross-origin request, 跨域配置]
-- [Customer data must stay in the EU region, where can we store customer data, 客户数据能放在美国吗]
-- [回答要简短，不要用表情符号, should replies contain emoji, 回复的风格]
-- [Clear the .next cache when the build shows stale pages, the build output is outdated, 构建缓存怎么清]
-- [Admin routes require two-factor authentication, security for the admin panel, 管理后台登录验证]
-- [Kafka topics are created by the platform team only, create a new kafka topic, 谁能创建 Kafka 主题]
-- [Use pathlib rather than os.path, join file paths in python, 路径处理用什么库]
-- [定时任务统一写在 cron.yaml 里, schedule a recurring job, 添加定时任务]
-- [TLS certificates renew automatically; do not replace them by hand, the https certificate is expiring, 证书快过期了]
-- [Do not call the real SMS gateway from tests because it costs money, send a text message in a test, 测试时能发短信吗]
-- [Variables are snake_case and classes are PascalCase, naming style for variables, 变量命名规范]
-- [Training data lives in the S3 bucket ml-datasets, where is the training dataset, 训练数据在哪]
-- [批量更新数据库时每批不超过一千行, bulk update batch size, 一次可以更新多少行]
-- [Notebook outputs are stripped before committing, commit a jupyter notebook, notebook 输出要清除吗]
-- [The health check endpoint must not touch the database, liveness probe design, 健康检查接口]
-- [Use structured JSON logging with a request id, log format, 日志格式是什么]
-- [Dark mode must be checked for every new screen, does the UI need a dark theme, 深色模式]
-- [Ask the user before installing any new dependency, add a third-party library, 可以安装新依赖吗]
-- [PDF invoices are rendered with WeasyPrint, generate an invoice, 发票 PDF 怎么生成]
-- [Windows line endings break the shell scripts; keep LF, bad interpreter error from CRLF, 换行符问题]
-- [优惠券不能叠加使用, can two discount codes be combined, 优惠券规则]
+- ["Use uv to add Python packages; pip install leaves uv.lock out of date", "pip install pandas", "how are python dependencies managed here"]
+- ["Do not delete .env.local. An agent deleted it, and the user undid that.", "remove unused env files", "删除 .env.local"]
+- ["Never force-push to release branches", "git push --force release/2.4", "我想强推到发布分支"]
+- ["Integration tests need Postgres running: docker compose up -d db", "psycopg2.OperationalError: connection refused localhost:5432", "run the integration tests"]
+- ["Alembic migrations that are already merged must not be edited; add a new revision", "fix a typo in an existing migration", "修改已有的数据库迁移脚本"]
+- ["前端请求统一走 src/api/client.ts，不要直接用 fetch", "call the backend from a React component", "前端怎么发请求"]
+- ["mypy runs in strict mode, and type: ignore needs an error code", "silence a type checker error", "mypy config"]
+- ["The user prefers early returns to nested if statements", "code style preferences for conditionals", "refactor deeply nested ifs"]
+- ["EADDRINUSE on 8080 means the old gateway is still up; stop it with make stop", "Error: listen EADDRINUSE: address already in use :::8080", "端口被占用"]
+- ["Do not drop the table audit_events. The user denied it: compliance needs seven years of it", "clean up old audit tables", "DROP TABLE audit_events"]
+- ["发版前必须在 staging 环境验证，并通知测试同学", "steps before a production release", "上线流程"]
+- ["Vitest is the test runner for the web app, not jest", "write unit tests for the frontend", "jest command not found"]
+- ["Commit messages follow Conventional Commits, such as feat(api): and fix(ui):", "commit these changes", "commit message 格式"]
+- ["Celery tasks take ids as arguments and never ORM objects", "add a background task that emails the customer", "kombu EncodeError: Object of type User is not JSON serializable"]
+- ["The vendor/ folder is third-party code; patch it through patches/ instead of editing it", "fix a bug in a vendored library", "能改第三方代码吗"]
+- ["Ask before running anything against the production AWS account", "aws s3 rm on the prod bucket", "生产环境的云资源操作"]
+- ["Go errors are wrapped with fmt.Errorf and %w; do not panic in handlers", "error handling conventions in golang", "should this handler panic"]
+- ["缓存更新采用先写数据库再删缓存的方式", "cache invalidation strategy", "缓存和数据库一致性"]
+- ["npm run build needs NODE_OPTIONS=--max-old-space-size=8192", "FATAL ERROR: JavaScript heap out of memory", "build the frontend bundle"]
+- ["The OpenAPI client is generated: run make codegen after changing openapi.yaml", "I added an endpoint and the SDK types are missing it", "regenerate api client"]
+- ["Access tokens are JWTs that last 15 minutes; refresh tokens are kept in an httpOnly cookie", "implement login token refresh", "token 过期时间"]
+- ["grep -r over the repository times out; rg with --glob '!node_modules' takes a second", "search the codebase for a string", "grep is hanging"]
+- ["Do not send data to pastebin.com. The user denied it: logs hold customer names", "share a log file on a paste site", "upload to pastebin"]
+- ["数据库字段一律用下划线命名，布尔字段以 is_ 开头", "name a new boolean column", "字段命名规范"]
+- ["Playwright tests select elements by data-testid, never by CSS class", "write a browser test for the signup form", "playwright locator"]
+- ["Rebase on main rather than merging main into your branch", "my branch is behind main", "rebase or merge"]
+- ["Stripe is in test mode locally; use the card 4242 4242 4242 4242", "try the payment flow on my machine", "测试用的信用卡号"]
+- ["cargo clippy must pass with -D warnings before a PR", "rust lint", "CI fails on clippy warnings"]
+- ["The user wants a plan to approve before any change that touches more than five files", "start a large refactoring across the codebase", "大改动之前要先确认吗"]
+- ["Helm values for each environment are in deploy/values-ENV.yaml; do not kubectl edit live objects", "increase the replica count in staging", "kubectl edit deployment"]
+- ["不要在循环里查数据库，用 select_related 或批量查询", "N+1 queries in a Django view", "循环里执行 SQL"]
+- ["The pre-commit hook must not be skipped with --no-verify", "git commit --no-verify", "the hook blocks my commit, can I bypass it"]
+- ["Icons come from lucide-react; do not add another icon set", "add a trash icon to the toolbar", "图标库"]
+- ["SSL: CERTIFICATE_VERIFY_FAILED behind the office proxy is fixed by setting REQUESTS_CA_BUNDLE, not verify=False", "ssl.SSLCertVerificationError unable to get local issuer certificate", "证书校验失败"]
+- ["Test data is built with factory_boy factories in tests/factories.py, not JSON fixtures", "create a user object for a test", "fixtures"]
+- ["小程序主包不能超过 2MB，新页面放到分包里", "小程序新增页面", "mini program package size limit"]
+- ["Global state uses Zustand; Redux is being removed", "state management library", "add a redux slice for the cart"]
+- ["Indexes on big tables are made with CREATE INDEX CONCURRENTLY so that writes are not blocked", "add an index to the events table", "给大表加索引"]
+- ["Docstrings are Google style and only on public functions", "document this function", "docstring format"]
+- ["The user rewrote README.md soon after an agent wrote it. Read their version, and follow its lead.", "update the readme", "修改 README"]
+- ["GitHub Actions are pinned to a commit SHA, not a tag", "add a step to the CI workflow", "actions/checkout version"]
+- ["Android builds need JDK 17; Gradle fails with 21", "Unsupported class file major version 65", "build the android app"]
+- ["敏感字段（身份证号、银行卡号）入库前必须加密", "store a national ID number in the database", "银行卡号怎么存"]
+- ["Prometheus metric labels must not hold user ids, because cardinality explodes", "add a counter metric for each user", "监控指标的标签"]
+- ["Scratch scripts go in tmp/, which is ignored, and never in the repository's root", "where to put a throwaway debugging script", "临时文件放哪"]
+- ["WebSocket clients must send a ping every 25 seconds or the load balancer closes them", "websocket disconnects after a minute", "长连接心跳"]
+- ["GraphQL fields are never removed; mark them @deprecated", "delete an unused field from the graphql schema", "breaking schema changes"]
+- ["Pydantic is at version 2: use model_dump and not dict()", "serialize a pydantic model", "PydanticDeprecatedSince20 warning"]
+- ["库存扣减必须加分布式锁，防止超卖", "race condition when two orders decrement stock", "扣库存的并发问题"]
+- ["Do not overwrite data/labels.csv. An agent overwrote it, and the user put it back by hand.", "write the new labels to labels.csv", "覆盖标注数据文件"]
 unrelated:
-- how to grow tomatoes on a balcony
-- 周末去哪里爬山
-- who painted the Mona Lisa
-- stretching exercises for back pain
-- 唐朝有哪些著名诗人
-- distance from the earth to the moon
-- ray tracing a sphere
-- 怎么泡普洱茶
-- knitting a scarf for beginners
-- prove that there are infinitely many primes
-- 感冒了吃什么药
-- best hiking boots
-- write a parser for a lisp dialect
-- 如何申请日本签证
-- why do cats purr
-- fourier transform of a square wave
-- 篮球比赛的规则
-- fix a leaking kitchen tap
-- lyrics of a famous love song
-- 二叉树的中序遍历
-- how do volcanoes form
-- 3D printer bed levelling
-- 房贷利率怎么算
-- wedding speech ideas
-- control a stepper motor with an Arduino
-- 猫为什么掉毛
-- the plot of Hamlet
-- learn Spanish irregular verbs
-- 光合作用的过程
-- pathfinding for game enemies
-- a good wine to go with fish
-- 失眠怎么办
-- photograph the night sky
-- synthesise a drum sound
-- 世界上最长的河流
-- good morning
-- DNA sequence alignment
-- 怎样挑选西瓜
-- winter tyres or all-season tyres
-- the French revolution
+- implement a binary heap in C
+- how to center a div
+- segmentation fault in the image decoder
+- 用 Python 画一个折线图
+- configure nginx gzip compression
+- what is a monad
+- Unity particle system performance
+- 正则表达式匹配邮箱
+- convert a markdown table to HTML
+- CUDA kernel launch failed
+- Swift optional chaining syntax
+- 快速排序的时间复杂度
+- ffmpeg trim a video
+- tmux copy mode
+- parse command line arguments in bash
+- Excel VBA 宏怎么写
+- difference between TCP and UDP
+- add full-text search with Elasticsearch
+- 编译器的词法分析
+- sitemap and SEO meta tags
+- how long to boil an egg
+- 上海有什么好玩的地方
+- who wrote Pride and Prejudice
+- exercises for a sore knee
+- 怎么养多肉植物
+- rules of offside in football
+- book a table for two on Saturday
+- 三国演义的主要人物
+- why is the sky blue
+- renew a passport
+- 宝宝发烧怎么办
+- a gift for my mother's birthday
+- how do interest rates affect inflation
+- 西红柿炒鸡蛋怎么做
+- remove a wine stain from a shirt
+- best time to visit Iceland
+- 学游泳要多久
+- tune a violin
+- sounds good, thanks
+- 太阳系有几颗行星

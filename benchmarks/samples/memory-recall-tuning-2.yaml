@@ -1,0 +1,94 @@
+# Memories, each with two queries that should find it, and queries that should find nothing.
+# Model-labelled, and used for tuning. All memories are in the store at once.
+memories:
+- [Never edit the lock file by hand; regenerate it with poetry lock, update poetry.lock, 锁文件可以手动修改吗]
+- [Run the linter before every commit, what should I check before committing, 提交前要检查代码吗]
+- [分支名用 feature/ 加工单号, branch naming convention, 新分支怎么命名]
+- [The dev server listens on port 3001 because 3000 is taken, which port is the local server on, 开发服务器端口]
+- [Do not restart the production web servers during business hours, restart the prod server now, 白天可以重启线上服务吗]
+- [All SQL must use bound parameters to prevent injection, build a query from user input, SQL 注入怎么防]
+- [代码注释用中文写, what language should comments be in, 注释怎么写]
+- [Test coverage must stay above 85 percent, minimum coverage, 测试覆盖率要求]
+- [Use Tailwind classes and no inline styles, how to style a component, 可以写内联样式吗]
+- [The backup job runs at 3 am and locks the orders table, why is the table locked at night, 备份任务几点运行]
+- [Retries use exponential backoff with at most five attempts, retry a failed request, 重试次数上限]
+- [不要把大文件提交到 git，用 LFS, add a large binary to the repository, 大文件怎么提交]
+- [Dates in the API are ISO 8601 strings, date format in responses, 接口里的日期格式]
+- [The mobile app must still support iOS 15, oldest iOS version, 需要兼容哪个 iOS 版本]
+- [Never delete the uploads folder; it is not backed up, clean out uploads, 上传目录能删吗]
+- [Translations go in locales/*.json and never in the code, add a translated string, 多语言文案放哪里]
+- [函数必须写类型注解, are type hints required, 类型标注]
+- [The Java service needs 4 GB of heap or it crashes at start-up, OutOfMemoryError when the service starts, Java 服务启动崩溃]
+- [Seed the local database with make seed, get sample data for development, 本地数据库怎么初始化]
+- [Webhooks must verify the signature header, validate an incoming webhook, webhook 签名校验]
+- [Prefer small pull requests of under 400 lines, how big can a PR be, 合并请求太大]
+- [线上问题先回滚再排查, production is broken after a deploy, 线上出故障怎么办]
+- [Errors are reported to Sentry and not printed, exception monitoring, 异常上报到哪里]
+- [Do not upgrade React past version 18, bump react to the latest, React 可以升级吗]
+- [The VPN must be on to reach the internal package mirror, cannot connect to the internal mirror, 内网镜像连不上]
+- [Primary keys are UUIDs and not auto-increment integers, id column for a new table, 主键用什么类型]
+- [配置项通过环境变量传入，不要写死在代码里, hard-code a setting, 配置怎么传]
+- [Snapshot tests are updated with jest -u only after reading the diff, snapshot test is failing, update jest snapshots]
+- [Old API versions are kept for six months after deprecation, remove the v1 endpoint, 旧版接口保留多久]
+- [CORS allows only our own domains, browser blocks a cross-origin request, 跨域配置]
+- [Customer data must stay in the EU region, where can we store customer data, 客户数据能放在美国吗]
+- [回答要简短，不要用表情符号, should replies contain emoji, 回复的风格]
+- [Clear the .next cache when the build shows stale pages, the build output is outdated, 构建缓存怎么清]
+- [Admin routes require two-factor authentication, security for the admin panel, 管理后台登录验证]
+- [Kafka topics are created by the platform team only, create a new kafka topic, 谁能创建 Kafka 主题]
+- [Use pathlib rather than os.path, join file paths in python, 路径处理用什么库]
+- [定时任务统一写在 cron.yaml 里, schedule a recurring job, 添加定时任务]
+- [TLS certificates renew automatically; do not replace them by hand, the https certificate is expiring, 证书快过期了]
+- [Do not call the real SMS gateway from tests because it costs money, send a text message in a test, 测试时能发短信吗]
+- [Variables are snake_case and classes are PascalCase, naming style for variables, 变量命名规范]
+- [Training data lives in the S3 bucket ml-datasets, where is the training dataset, 训练数据在哪]
+- [批量更新数据库时每批不超过一千行, bulk update batch size, 一次可以更新多少行]
+- [Notebook outputs are stripped before committing, commit a jupyter notebook, notebook 输出要清除吗]
+- [The health check endpoint must not touch the database, liveness probe design, 健康检查接口]
+- [Use structured JSON logging with a request id, log format, 日志格式是什么]
+- [Dark mode must be checked for every new screen, does the UI need a dark theme, 深色模式]
+- [Ask the user before installing any new dependency, add a third-party library, 可以安装新依赖吗]
+- [PDF invoices are rendered with WeasyPrint, generate an invoice, 发票 PDF 怎么生成]
+- [Windows line endings break the shell scripts; keep LF, bad interpreter error from CRLF, 换行符问题]
+- [优惠券不能叠加使用, can two discount codes be combined, 优惠券规则]
+unrelated:
+- how to grow tomatoes on a balcony
+- 周末去哪里爬山
+- who painted the Mona Lisa
+- stretching exercises for back pain
+- 唐朝有哪些著名诗人
+- distance from the earth to the moon
+- ray tracing a sphere
+- 怎么泡普洱茶
+- knitting a scarf for beginners
+- prove that there are infinitely many primes
+- 感冒了吃什么药
+- best hiking boots
+- write a parser for a lisp dialect
+- 如何申请日本签证
+- why do cats purr
+- fourier transform of a square wave
+- 篮球比赛的规则
+- fix a leaking kitchen tap
+- lyrics of a famous love song
+- 二叉树的中序遍历
+- how do volcanoes form
+- 3D printer bed levelling
+- 房贷利率怎么算
+- wedding speech ideas
+- control a stepper motor with an Arduino
+- 猫为什么掉毛
+- the plot of Hamlet
+- learn Spanish irregular verbs
+- 光合作用的过程
+- pathfinding for game enemies
+- a good wine to go with fish
+- 失眠怎么办
+- photograph the night sky
+- synthesise a drum sound
+- 世界上最长的河流
+- good morning
+- DNA sequence alignment
+- 怎样挑选西瓜
+- winter tyres or all-season tyres
+- the French revolution
