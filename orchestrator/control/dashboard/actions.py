@@ -28,13 +28,14 @@ class Actions:
     def __init__(self, daemon: Daemon) -> None:
         self._request = api.Request(daemon, lambda note: None, [])
         self._queries = asyncio.Semaphore(MAX_QUERIES)
+        checked = pydantic.validate_call(config={"arbitrary_types_allowed": True})
         own = (self.about, self.pulse, self.answer, self.grants, self.revoke, self.restart, self.changes, self.tasks)
         more = (self.end_task, self.undo, self.memories, self.recall, self.forget)
         self._actions: dict[str, Callable[..., Awaitable[Any]]] = {
-            action.__name__: pydantic.validate_call(action) for action in (*own, *more)
+            action.__name__: checked(action) for action in (*own, *more)
         }
         for query in (reading.calls, reading.call, charts.charts, console.sql, console.csv):
-            self._actions[query.__name__] = partial(self._query, query)
+            self._actions[query.__name__] = partial(self._query, checked(query))
 
     async def perform(self, name: str, parameters: Json) -> Any:
         if name not in self._actions:
@@ -96,5 +97,4 @@ class Actions:
     async def _query(self, query: Callable[..., Any], /, **parameters: Any) -> Any:
         async with self._queries:
             await self._control("flush")
-            checked = pydantic.validate_call(query, config={"arbitrary_types_allowed": True})
-            return await asyncio.to_thread(checked, self._request.daemon.home, **parameters)
+            return await asyncio.to_thread(query, self._request.daemon.home, **parameters)
