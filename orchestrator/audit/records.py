@@ -88,6 +88,9 @@ class EgressEvent(Record, tag="egress"):
     count: int = 1
     in_flight: int = 0
     """How many of the sandbox's calls were."""
+    method: str | None = None
+    path: str | None = None
+    """Both are set for a request to a host that a secret is bound to. The path has no query."""
 
 
 class EgressTraffic(Record, tag="traffic"):

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
@@ -14,6 +14,7 @@ DEFAULT_PORT = 443
 _ENTRY = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:\[\]]+))(?::(?P<port>\*|[0-9]+))?")
 _HOST = re.compile(r"([a-z0-9_-]{1,63}\.)*(?!(?:[0-9]+|0x[0-9a-f]*)$)[a-z0-9_-]{1,63}")
 """Resolvers read a name that ends in a number as an address: 127.1, 0x7f000001. Linear, since dots fix the labels."""
+_REQUEST = re.compile(r"(?P<methods>\*|[A-Z]+(?:,[A-Z]+)*) +(?P<host>[^/ ]+)(?P<path>/[!-~]*)?")
 MAX_NAME = 253
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -33,6 +34,14 @@ _NOT_PUBLIC = tuple(
 
 
 @dataclass(frozen=True, slots=True)
+class RequestRule:
+    methods: tuple[str, ...]
+    """Empty is any method."""
+    path: str
+    """`*` stands for any text within one segment, and `**` for any text."""
+
+
+@dataclass(frozen=True, slots=True)
 class Destination:
     """One entry of an allow list. `*.x` covers every name below `x` but not `x`; `*` is any public host."""
 
@@ -43,10 +52,24 @@ class Destination:
     """Set when the host is an address or a range of them."""
     private: bool = False
     """The name may resolve to a private address. Only for hosts that the user configured elsewhere, never parsed."""
+    request: RequestRule | None = None
+    """Once one entry for a host has this, the host takes only the requests that such entries match."""
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{host}:{self.port or '*'}"
+
+    def written(self) -> str:
+        """As in a manifest, with its rule."""
+        return f"{','.join(self.request.methods) or '*'} {self}{self.request.path}" if self.request else str(self)
+
+    @classmethod
+    def _with_rule(cls, text: str, found: re.Match[str]) -> "Destination":
+        entry, path = cls.parse(found["host"]), found["path"] or "/**"
+        if "*" in str(entry) or "?" in path or "#" in path:
+            raise ValueError(f"{text!r} needs one host and port and no query, like GET api.example.com/users/**")
+        methods = () if found["methods"] == "*" else tuple(found["methods"].split(","))
+        return replace(entry, request=RequestRule(methods, path))
 
     @classmethod
     def parse(cls, text: Any) -> "Destination":
@@ -54,6 +77,8 @@ class Destination:
             return text
         if not isinstance(text, str):
             raise ValueError("write it as HOST:PORT, with no space after the colon")
+        if found := _REQUEST.fullmatch(text.strip()):
+            return cls._with_rule(text, found)
         found = _ENTRY.fullmatch(text.strip())
         if not found:
             raise ValueError(f"{text!r} is not HOST:PORT; write it like api.example.com:443, with no scheme or path")
@@ -105,6 +130,17 @@ def find(allow: Iterable[Destination], host: str, port: int | None) -> Destinati
     return min(found, key=lambda entry: (not entry.private, entry.host == "*", "*" in entry.host), default=None)
 
 
+def request_rules(allow: Iterable[Destination], host: str, port: int) -> list[RequestRule]:
+    """With none, any request may go to this host."""
+    return [entry.request for entry in allow if entry.request and find([entry], host, port)]
+
+
+def still_restricted(narrower: list[Destination], allow: Iterable[Destination]) -> list[Destination]:
+    """A list that was narrowed from `allow`, with the rules that `allow` has for its hosts."""
+    ruled = (entry for entry in allow if entry.request and find(narrower, entry.host, entry.port))
+    return [*narrower, *(entry for entry in ruled if entry not in narrower)]
+
+
 def _covers(entry: Destination, host: Address | str) -> bool:
     if host == "localhost" or host in LOOPBACK:
         return entry.host == "localhost" or any(each in (entry.addresses or ()) for each in LOOPBACK)
@@ -116,7 +152,10 @@ def _covers(entry: Destination, host: Address | str) -> bool:
 
 
 _Entry = Annotated[
-    Destination, PlainValidator(Destination.parse), PlainSerializer(str), WithJsonSchema({"type": "string"})
+    Destination,
+    PlainValidator(Destination.parse),
+    PlainSerializer(Destination.written),
+    WithJsonSchema({"type": "string"}),
 ]
 
 
@@ -126,4 +165,6 @@ class Network(Model):
     extends: str | None = None
     """A network from `networks/` whose entries are added."""
     allow: Annotated[tuple[_Entry, ...], OneOrMore] = ()
-    """HOST:PORT entries, such as `api.github.com:443`, `*.example.com:443` or `localhost:5432`."""
+    """HOST:PORT entries, such as `api.github.com:443`, `*.example.com:443` or `localhost:5432`.
+
+    `GET api.github.com/repos/me/**` limits the requests to a host that a secret is bound to."""

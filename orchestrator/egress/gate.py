@@ -13,6 +13,7 @@ from orchestrator.config.errors import UserError
 from orchestrator.config.network import LOOPBACK, Destination
 from orchestrator.egress import dial, frames, proxy, rules
 from orchestrator.egress.frames import Endpoint, Kind, TunnelError
+from orchestrator.egress.inject import Injector
 from orchestrator.egress.ledger import Calls, Ledger
 from orchestrator.egress.outbound import Outbound
 from orchestrator.egress.ports import Ports
@@ -51,6 +52,7 @@ class Egress:
         record: Callable[[Record], None],
         resolver: dial.Resolver = dial.resolve,
         dialler: dial.Dialler = dial.dial,
+        injector: Injector | None = None,
     ) -> None:
         self.in_flight = Calls()
         url, inside = "http://{}:{}".format(*frames.PROXY), "localhost,127.0.0.1,::1,sandbox"
@@ -59,7 +61,7 @@ class Egress:
         self._server = server
         self._ledger = Ledger(server, sandbox, record, self.in_flight)
         self._outbound = Outbound(allow, self._ledger, resolver, dialler)
-        self._outbound.escalate = self._escalate
+        self._outbound.escalate, self._outbound.injector = self._escalate, injector
         self._listed = tuple(allow)
         self._asker: Asker | None = None
         self._tunnel: Tunnel | None = None

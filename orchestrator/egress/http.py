@@ -8,6 +8,10 @@ import h11
 
 MAX_HEAD = 64 * 1024
 """A request line with its headers. Common servers stop at 8 to 32 KB."""
+HEAD_SECONDS = 60
+"""Browsers open connections ahead of need. After this they are only holding a place."""
+LINGER_SECONDS = 2
+"""Closing on a client that is still sending its body would reset it before it has read why."""
 
 
 def split_authority(authority: bytes, default_port: int | None) -> tuple[str, int | None]:

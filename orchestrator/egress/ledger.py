@@ -64,6 +64,8 @@ class Attempt(NamedTuple):
     verdict: Literal["allow", "deny"]
     reason: str
     in_flight: int
+    method: str | None = None
+    path: str | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -101,8 +103,9 @@ class Ledger:
         self._denials[denial] = time.time()
         if len(self._denials) > MAX_DENIALS:
             del self._denials[next(iter(self._denials))]
+        attempt = Attempt(_only(calls), kind, denial.host, denial.port, "deny", denial.reason, len(calls))
         with contextlib.suppress(OSError):  # It is refused either way.
-            self._note(Attempt(_only(calls), kind, denial.host, denial.port, "deny", denial.reason, len(calls)), count)
+            self._note(attempt._replace(method=denial.method, path=denial.path), count)
 
     def denials(self, since: float) -> list[Denial]:
         """A lookup has no port, so it is left out when a connection to that host says more."""
@@ -110,9 +113,17 @@ class Ledger:
         connected = {denial.host for denial in recent if denial.port is not None}
         return [denial for denial in recent if denial.port is not None or denial.host not in connected]
 
-    async def connection(self, kind: RowKind, host: str, port: int | None, reason: str) -> Meter:
-        """Record an allowed connection. Raises OSError if that cannot be done."""
-        attempt = Attempt(self.call(), kind, host, port, "allow", reason, len(self._calls))
+    async def connection(
+        self,
+        kind: RowKind,
+        host: str,
+        port: int | None,
+        reason: str,
+        method: str | None = None,
+        path: str | None = None,
+    ) -> Meter:
+        """Record an allowed connection or request. Raises OSError if that cannot be done."""
+        attempt = Attempt(self.call(), kind, host, port, "allow", reason, len(self._calls), method, path)
         self._flush_later()
         while not self._connections.take():
             if meter := self._latest.get(attempt):
@@ -156,13 +167,14 @@ class Ledger:
             self._write(attempt, 1)
             self._repeats[attempt] = 0
         else:
-            self._repeats[attempt._replace(host=MANY, port=None, reason="too many attempts to list each")] += count
+            many = attempt._replace(
+                host=MANY, port=None, reason="too many attempts to list each", method=None, path=None
+            )
+            self._repeats[many] += count
 
     def _write(self, attempt: Attempt, count: int) -> str:
         row = uuid.uuid4().hex
-        self._record(
-            EgressEvent(time.time(), row, self._server, self._sandbox, *attempt[:-1], count, attempt.in_flight)
-        )
+        self._record(EgressEvent(time.time(), row, self._server, self._sandbox, count=count, **attempt._asdict()))
         return row
 
     def _write_traffic(self, meter: Meter) -> None:

@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.config.network import LOOPBACK, Address, Destination, parse_host
+from orchestrator.config.network import LOOPBACK, Address, Destination, parse_host, request_rules
 from orchestrator.egress import reserved, rules
 from orchestrator.egress.dial import Dialler, Proxy, Resolver, dial_any
 from orchestrator.egress.frames import MAX_PAYLOAD
+from orchestrator.egress.inject import Injector
+from orchestrator.egress.intercept import Interception
 from orchestrator.egress.ledger import Ledger, Meter, RowKind
 from orchestrator.egress.rules import Denial, Refused
 from orchestrator.egress.screen import Mismatch, Screen
@@ -62,6 +64,7 @@ class Outbound:
         self.deciding: set[asyncio.Future[None]] = set()
         """One for each attempt that has no row yet."""
         self.escalate: Callable[[Denial], Denial] = lambda denial: denial
+        self.injector: Injector | None = None
         self._ledger, self._resolver, self._dialler = ledger, resolver, dialler
         self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
         self._links: set[Link] = set()
@@ -112,6 +115,8 @@ class Outbound:
     def _judge(self, host: str, port: int, addresses: Sequence[Address]) -> list[Address] | Denial:
         if reserved.is_reserved(host, port, addresses):
             return Denial(host, port, "approvals are answered there", "")
+        if request_rules(self.allow, host, port) and not (self.injector and self.injector.bound_to(host, port)):
+            return Denial(host, port, rules.UNENFORCEABLE, "")
         entry = rules.judge_host(self.allow, host, port)
         return entry if isinstance(entry, Denial) else rules.judge_addresses(self.allow, entry, host, port, addresses)
 
@@ -151,9 +156,14 @@ class Outbound:
         link.near = near
         assert link.far
         try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._send(link, near[0], link.far[1], request))
-                group.create_task(self._receive(link, link.far[0], near[1], announce_close=bool(request)))
+            if self.injector and self.injector.bound_to(link.host, link.port):
+                await Interception(
+                    link, self.injector, self._ledger, lambda: request_rules(self.allow, link.host, link.port)
+                ).run(request)
+            else:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(self._send(link, near[0], link.far[1], request))
+                    group.create_task(self._receive(link, link.far[0], near[1], announce_close=bool(request)))
         except* Mismatch as errors:
             self._ledger.deny(link.kind, Denial(link.host, link.port, str(errors.exceptions[0]), ""))
             link.abort()

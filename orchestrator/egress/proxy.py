@@ -5,16 +5,11 @@ from http import HTTPStatus
 
 from orchestrator.config.network import parse_host
 from orchestrator.egress.frames import MAX_PAYLOAD
-from orchestrator.egress.http import ProxyRequest, reply
+from orchestrator.egress.http import HEAD_SECONDS, LINGER_SECONDS, ProxyRequest, reply
 from orchestrator.egress.outbound import Outbound
 from orchestrator.egress.ports import Ports
 from orchestrator.egress.rules import Refused, canonical
 from orchestrator.egress.tunnel import Streams
-
-HEAD_SECONDS = 60
-"""Browsers open connections ahead of need. After this they are only holding a place."""
-LINGER_SECONDS = 2
-"""Closing on a client that is still sending its body would reset it before it has read why."""
 
 
 async def serve(outbound: Outbound, ports: Ports, near: Streams) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.config.network import LOOPBACK, MAX_NAME, Address, Destination, find, is_public, parse_host
 
 UNLISTED = "not on the allow list"
+UNENFORCEABLE = "rules for methods and paths need a secret that the sandbox uses and that is bound to this host"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +20,13 @@ class Denial:
     """The manifest line that would allow it. Empty when none would."""
     pending: str = field(default="", compare=False)
     """What has become of asking the person."""
+    method: str | None = None
+    path: str | None = None
+    """Set when one request is refused, and not the connection."""
 
     def __str__(self) -> str:
         where = self.host if self.port is None else str(Destination(self.host, self.port))
+        where = f"{self.method} {where}{self.path}" if self.method else where
         fix = self.fix and f"To allow it, add {self.fix}"
         return " ".join(filter(None, (f"{where} was refused: {self.reason}.", self.pending, fix)))
 

@@ -9,16 +9,22 @@ from collections.abc import Awaitable, Callable, Sequence
 from orchestrator.audit.records import Record, SandboxEnded, SandboxStarted
 from orchestrator.config.network import Destination
 from orchestrator.egress.gate import Egress
+from orchestrator.egress.inject import Injector
 from orchestrator.sandbox.runtime import Box, Exit, Output, Runtime, Spec
 
 _log = logging.getLogger(__name__)
 
 
 async def open_sandbox(
-    runtime: Runtime, spec: Spec, allow: Sequence[Destination], record: Callable[[Record], None], output: Output
+    runtime: Runtime,
+    spec: Spec,
+    allow: Sequence[Destination],
+    record: Callable[[Record], None],
+    output: Output,
+    injector: Injector | None = None,
 ) -> tuple[Box, Egress]:
     """Start a sandbox that reaches only `allow`. By the time it has `exited`, its egress is closed and recorded."""
-    egress = Egress(server=spec.server, sandbox=spec.id, allow=allow, record=record)
+    egress = Egress(server=spec.server, sandbox=spec.id, allow=allow, record=record, injector=injector)
     began = time.time()
     try:
         box = await runtime.start(

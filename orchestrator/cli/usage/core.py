@@ -43,9 +43,19 @@ COMMANDS: Commands = {
     "token": ("credentials", "print the bearer token of the HTTP endpoint", "token", [JSON]),
     "secret": (
         "credentials",
-        "set, list or remove the values behind ${secret:NAME}",
-        "secret set github < token.txt",
-        [arg("action", choices=["set", "list", "remove"]), arg("name", nargs="?", metavar="NAME"), JSON],
+        "set, bind, list or remove the values behind ${secret:NAME}",
+        "secret set github --host api.github.com < token.txt",
+        [
+            arg("action", choices=["set", "bind", "list", "remove"]),
+            arg("name", nargs="?", metavar="NAME"),
+            arg(
+                "--host",
+                action="append",
+                metavar="HOST[:PORT]",
+                help="keep it out of sandboxes, and send it only there; repeatable",
+            ),
+            JSON,
+        ],
     ),
     "login": (
         "credentials",
