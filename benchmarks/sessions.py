@@ -17,8 +17,8 @@ from tests.support import real
 from tests.support.daemon import fresh, script, text
 from tests.support.web import site
 
-PLAYS = ["bugfix", "research", "database"]
-WAITING = re.compile(r"waiting for approval (\w+)", re.IGNORECASE)
+PLAYS = ["bugfix", "research", "database", "feature"]
+WAITING = re.compile(r"waiting for approval ([\w-]+)", re.IGNORECASE)
 
 
 class Agent:
@@ -79,6 +79,7 @@ class Agent:
 
 
 def start(orchestrator, sites):
+    real.repository(orchestrator.workspace, {"README.md": "The git server starts only in a repository."})
     real.add_files(orchestrator)
     real.add_git(orchestrator)
     real.add_sqlite(orchestrator)
