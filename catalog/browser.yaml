@@ -1,5 +1,6 @@
 # A headless browser, new for every task. It reaches the public web and none of your files.
 source: builtin://browser
+args: [--timeout-action=10000]  # Twice the default, since parallel tasks share the processors.
 lifetime: task
 network:
   extends: public-web

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,6 +28,8 @@ AUTOMATIC_RESTARTS = 5
 STABLE_AFTER = 60
 ROOM_WAIT = 20
 """Seconds that a start waits for one of the sandboxes in use to come free."""
+TASK_STARTS = max(os.cpu_count() or 1, 4)
+"""At once. More would only share the processors, until every one of them missed its deadline."""
 DRAIN = 30
 """Seconds that calls in flight get to finish when their server's manifest has changed."""
 
@@ -77,6 +80,7 @@ class Pool:
         self._one_start: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._leaving: dict[Instance, Key] = {}
         self._launching = 0
+        self._task_starts = asyncio.Semaphore(TASK_STARTS)
         self._numbers = itertools.count(1)
         self._closed = False
 
@@ -170,7 +174,7 @@ class Pool:
         try:
             if (wait := slot.not_before - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            async with contextlib.nullcontext() if slot.single_use else self._one_start[key.server]:
+            async with self._task_starts if slot.single_use else self._one_start[key.server]:
                 await self._make_room()
                 self._launching += 1
                 try:

@@ -10,7 +10,7 @@ Hosts = tuple[Destination, ...] | None
 
 
 def narrowed(allowed: Sequence[Destination], hosts: Hosts) -> list[Destination]:
-    """What both lists allow."""
+    """What both lists allow. Rules about requests come from `allowed` alone."""
     if hosts is None:
         return list(allowed)
     shared = (_shared(one, other) for one in allowed for other in hosts)
@@ -21,7 +21,7 @@ def _shared(one: Destination, other: Destination) -> Destination | None:
     if one.port and other.port and one.port != other.port:
         return None
     inner = other if _contains(one, other) else one if _contains(other, one) else None
-    return inner and replace(inner, port=one.port or other.port)
+    return inner and replace(one, host=inner.host, addresses=inner.addresses, port=one.port or other.port)
 
 
 def _contains(outer: Destination, inner: Destination) -> bool:

@@ -146,6 +146,8 @@ class Tasks:
             hosts = tuple(dict.fromkeys(map(Destination.parse, entries)))
         except ValueError as error:
             raise UserError(f"Invalid arguments: {error}.") from None
+        if any(host.request for host in hosts):
+            raise UserError("Invalid arguments: a task's hosts are HOST:PORT, with no method or path.")
         servers = self.servers()
         allowed = [
             entry for one in servers for entry in (*one.manifest.network.allow, *self.asker(one, session).granted())
