@@ -1,7 +1,8 @@
 """The effects of a call, read from its arguments."""
 
 import posixpath
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.config.server import Server
 from orchestrator.policy import urls, verbs
@@ -10,6 +11,9 @@ from orchestrator.policy.grade import write_grade
 from orchestrator.policy.signature import Role, Signature, changing_verb
 from orchestrator.policy.sql import sql_effects
 from orchestrator.policy.verbs import SENSE, vocabulary
+
+if TYPE_CHECKING:
+    from orchestrator.policy.shell import Budget
 
 MAX_DEPTH = 64
 """Of nested arguments. Rich documents reach about twenty levels."""
@@ -73,6 +77,12 @@ class _Reader:
             elif role == "action" and (verb := changing_verb(value)):
                 self.verb, self.reads = verb, False
 
+    @cached_property
+    def budget(self) -> "Budget":
+        from orchestrator.policy.shell import Budget
+
+        return Budget()
+
     def effects(self) -> tuple[Effect, ...]:
         self.walk(self.arguments, "", "other", self.arguments, 0)
         if len(self.found) > MAX_EFFECTS:
@@ -80,7 +90,7 @@ class _Reader:
         return tuple(dict.fromkeys(self.found))
 
     def walk(self, value: Any, name: str, role: Role, siblings: dict[str, Any], depth: int) -> None:
-        if len(self.found) > MAX_EFFECTS:
+        if len(self.found) > MAX_EFFECTS or ("budget" in vars(self) and self.budget.is_spent):
             return
         if depth > MAX_DEPTH:
             self.found.append(unknown(f"the arguments are nested over {MAX_DEPTH} deep"))
@@ -110,7 +120,7 @@ class _Reader:
         elif role == "code":
             from orchestrator.policy.shell import code_effects
 
-            self.found += code_effects(value)
+            self.found += code_effects(value, self.budget)
         elif role == "action":
             self.action(value)
         elif (path := urls.file_path(value)) is not None:
@@ -135,8 +145,9 @@ class _Reader:
         stdin = siblings.get("stdin")
         commands = value if isinstance(value, list) and name.endswith("s") else [value]
         for command in commands:
-            self.found += shell_effects(command, rest, self.base, stdin if isinstance(stdin, str) else None)
-            if len(self.found) > MAX_EFFECTS:
+            text = command if isinstance(command, str | list) else str(command)
+            self.found += shell_effects(text, rest, self.base, stdin if isinstance(stdin, str) else None, self.budget)
+            if self.budget.is_spent:
                 break
 
     def action(self, choice: str) -> None:

@@ -16,7 +16,14 @@ from orchestrator.policy.signature import Signature
 from orchestrator.policy.verbs import CHANGING, SENSE, Sense, vocabulary
 
 _SECRETS = vocabulary("secret secrets password passwords credential credentials")
-_MEASURES = vocabulary("time timezone unit units currency temperature")
+_MEASURES = vocabulary(
+    """time timezone timestamp date unit units currency temperature length weight energy color case base64 binary hex
+    number coordinates"""
+)
+_MADE_UP = vocabulary("random uuid ulid hash lorem")
+_PROGRAMS = vocabulary("code script scripts command commands javascript python shell")
+_DOES_OR_NAMES = vocabulary("pull clone checkout fork merge stash sync backup request claim")
+"""A description may well say that these "get" something."""
 _ARCHIVES = vocabulary("archive zip tar file files to method function")
 _PROTOCOL_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 
@@ -100,13 +107,21 @@ def _sense(tool: Signature, hints: dict[str, Any]) -> Sense | None:
         return told
     if tool.verb == "resolve" and told != "read" and not declared:  # A name is looked up, but an incident is closed.
         return "read" if {"id", "name", "url", "dns"} & {*tool.words} else "write"
-    if tool.verb == "convert" and _MEASURES.intersection(tool.words):
+    if _works_out_a_value(tool):
         return "read"
     if tool.verb == "extract" and not tool.roles & {"path", "place"} and not _ARCHIVES.intersection(tool.words):
         return "read"
     if named == "read" or declared or (told == "read" and named != "steer"):
         return "read"
     return "read" if not named and verbs.READ_NOUNS.intersection(tool.words[-1:]) else named or told
+
+
+def _works_out_a_value(tool: Signature) -> bool:
+    verb = tool.verb or tool.described
+    if "path" in tool.roles:
+        return False
+    about = {"convert": _MEASURES, "format": _MEASURES, "generate": _MADE_UP}.get(verb, frozenset())
+    return bool(about.intersection(tool.words)) and not _ARCHIVES.intersection(tool.words) - {"to"}
 
 
 def _names_a_thing(tool: Signature) -> bool:
@@ -116,11 +131,17 @@ def _names_a_thing(tool: Signature) -> bool:
     if tool.verb in ("set", "update", "new", "force", "sync", "import", "trash", "post", "share"):
         return False
     reads = any(SENSE.get(word) == "read" or word in verbs.READ_NOUNS for word in tool.words[1:])
-    return reads or tool.words[-1] == "log"
+    trails = tool.verb != tool.words[0] and tool.verb not in _DOES_OR_NAMES and not tool.is_git
+    return reads or tool.words[-1] == "log" or (trails and tool.described in ("get", "list", "search"))
 
 
 def _describes_a_read(tool: Signature) -> bool:
     """A search may well say that it "runs" a query or "calls" an API."""
+    opening = set(verbs.words(tool.description[:100])[:5])
+    if opening & _PROGRAMS and not opening & {"search", "analysis"}:
+        return False
+    if tool.verb == "query" and "sql" in opening and not (_claims_to_read(tool) or "SELECT" in tool.description):
+        return False
     return SENSE.get(tool.verb) == "read" and (SENSE[tool.described] == "run" or tool.described == "request")
 
 

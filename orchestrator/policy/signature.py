@@ -75,7 +75,8 @@ class Signature:
     def is_shell(self) -> bool:
         """Whether its command runs in the sandbox, and is all that it does."""
         words = set(self.words)
-        takes_command = "command" in self.roles or (not self.parameters and bool(words & _SHELLS))
+        may_hide_one = not self.parameters and SENSE.get(self.described) != "read"
+        takes_command = "command" in self.roles or (may_hide_one and bool(words & _SHELLS))
         runs = self.verb in _RUNS or (not self.verb and bool(words & _SHELLS))
         return takes_command and runs and not words & _ELSEWHERE
 

@@ -26,6 +26,17 @@ READS = [
     "ls !(b*)",
     "command -v rm",
     "true",
+    "aws logs describe-log-groups",
+    "aws logs tail app",
+    "gh run list",
+    "gh api graphql -f query='{viewer {login}}'",
+    "gh label ls",
+    "az lock show -n a",
+    "gcloud compute images list",
+    "kubectl logs test-pod",
+    "kubectl auth can-i get pods",
+    "pacman -Qe",
+    "systemctl get-default",
 ]
 WRITES = [
     "pytest -q",
@@ -54,6 +65,17 @@ WRITES = [
     "perl -pi -e 's/a/b/' f",
     "make 2> errors.log",
     "cd sub > log",
+    "npm version patch",
+    "uv pip uninstall a",
+    "cargo test -- delete",
+    "autoflake --remove-all-unused-imports a.py",
+    "dart run build_runner build --delete-conflicting-outputs",
+    "pulumi env -h",
+    "dotnet publish -c Release",
+    "kubectl kustomize base",
+    "git revert HEAD",
+    "git reset HEAD~1 a.py",
+    "python -c 'requests.post(\"http://localhost:8000/a\")'",
 ]
 ASKS = [
     "rm f",
@@ -102,6 +124,33 @@ ASKS = [
     "X=ls; declare 'X=rm'; $X f",
     "echo 'x' >> ~/.bashrc",
     "npm publish",
+    "aws logs delete-log-group --log-group-name a",
+    "aws logs disassociate-kms-key",
+    "gcloud compute images delete a",
+    "docker context rm a",
+    "kubectl delete pod a --dry-run=none",
+    "helm upgrade a b --version 2",
+    "rustup self uninstall",
+    "hg revert --all",
+    "xbps-remove a",
+    "./k3s-uninstall.sh",
+    "nix-collect-garbage --delete-older-than 30d",
+    "prisma db pull --accept-data-loss",
+    "paru -Rns a",
+    "dnf group remove a",
+    "fuser -k 80/tcp",
+    "pkill -f status",
+    "git delete-branch a",
+    "git flow feature publish a",
+    "git reset 1a2b3c4d",
+    "git lfs prune",
+    "gh api graphql -f query='mutation {a}'",
+    "gh api graphql -F query=@a.graphql",
+    "mise exec -- rm f",
+    "dotenv run -- rm f",
+    "hyperfine 'rm f'",
+    "python -c 'requests.post(\"http://localhost.example.com/a\")'",
+    "python -c 'db.execute(\"DROP TABLE t\")'",
 ]
 ALWAYS = [
     "rm -rf build",
@@ -122,6 +171,8 @@ ALWAYS = [
     "a=(" * 30_000,
     "cat <<A " * 10_000,
     "echo " + "{a,b}" * 40,
+    "a='" + '"a"' * 2000 + "';" + 'awk "$a";' * 12,
+    "a='" + "\\n" * 20_000 + "';" + 'echo "$a";' * 12,
     "a=xxxxxxxx;" + "".join(f"{'a' * (n + 1)}=${'a' * n}${'a' * n};" for n in range(1, 50)),
 ]
 DENIED = {
@@ -215,6 +266,17 @@ def test_denied(rule, command):
 )
 def test_other_forms_of_a_command(arguments, verdict):
     assert judge(call("execute", arguments)).verdict == verdict
+
+
+@pytest.mark.parametrize("arguments", [{"commands": ["true; " * 100] * 100}, {"steps": [{"command": "true"}] * 5000}])
+def test_the_commands_of_one_call_share_one_bound(arguments):
+    decision = judge(call("execute", arguments))
+    assert (decision.verdict, decision.reason) == ("ask", "the command is too long to check")
+
+
+def test_a_long_script_or_file_is_within_the_bound():
+    assert shell("mkdir -p out && grep -n word src/a.py | sort > out/a.txt\n" * 100).verdict == "allow"
+    assert shell("cat > a.py <<'E'\n" + "print('a line of a program')\n" * 2000 + "E\npython a.py").verdict == "allow"
 
 
 def test_a_deletion_is_the_same_effect_however_it_is_made():

@@ -9,10 +9,11 @@ from typing import Any
 
 from orchestrator.policy.effects import Effect, unknown
 from orchestrator.policy.shell import code, files, git, network, readers, system, tooling, wrappers
-from orchestrator.policy.shell.command import Command, TooComplex
+from orchestrator.policy.shell.budget import Budget, TooComplex
+from orchestrator.policy.shell.command import Command
 from orchestrator.policy.shell.syntax import Interpreter
 
-__all__ = ["code_effects", "shell_effects"]
+__all__ = ["Budget", "code_effects", "shell_effects"]
 
 _PROGRAMS = {
     name: handler
@@ -24,13 +25,22 @@ _SIMPLER = "Send shorter, simpler commands, and write files with a file tool."
 
 
 def shell_effects(
-    command: str | list[Any], arguments: str | list[Any] = "", cwd: str = "", stdin: str | None = None
+    command: str | list[Any],
+    arguments: str | list[Any] = "",
+    cwd: str = "",
+    stdin: str | None = None,
+    budget: Budget | None = None,
 ) -> list[Effect]:
-    """The effects of a command line or an argv, with any further arguments that the tool takes apart from it."""
-    shell = Interpreter(_PROGRAMS, tooling.other, _encodable(cwd))
+    """The effects of a command line or an argv, with any further arguments that the tool takes apart from it.
+
+    The commands of one call share a `budget`.
+    """
+    shell = Interpreter(_PROGRAMS, tooling.other, _encodable(cwd), budget or Budget())
     stdin = stdin and _encodable(stdin)
-    rest = arguments if isinstance(arguments, str) else shlex.join(map(str, arguments))
     try:
+        words = sum(len(each) for each in (command, arguments) if isinstance(each, list))
+        shell.budget.spend(words, expanded=len(cwd) + len(stdin or ""))
+        rest = arguments if isinstance(arguments, str) else shlex.join(map(str, arguments))
         for line in [command] if isinstance(command, str) else sorted(_readings(list(map(str, command)))):
             shell.script(f"{line} {rest}" if rest else line, stdin)
     except TooComplex as error:
@@ -49,9 +59,9 @@ def _readings(argv: list[str]) -> set[str]:
     return {shlex.join(argv), " ".join(word if word in _OPERATORS else shlex.quote(word) for word in argv)}
 
 
-def code_effects(source: str) -> list[Effect]:
+def code_effects(source: str, budget: Budget) -> list[Effect]:
     """The effects that show in a program's text, such as Python given to a tool that runs it."""
-    shell = Interpreter(_PROGRAMS, tooling.other, "")
+    shell = Interpreter(_PROGRAMS, tooling.other, "", budget)
     try:
         code.scan(Command(shell, "the code", [], None), _encodable(source))
     except TooComplex as error:

@@ -3,9 +3,13 @@
 That finds a careless program and not a disguised one, so a general-purpose language is never a read.
 """
 
+from collections.abc import Iterator
+from typing import Any
+
 import re2
 
-from orchestrator.policy.shell import tooling, words, wrappers
+from orchestrator.policy.shell import network, tooling, words, wrappers
+from orchestrator.policy.shell.budget import CHARACTERS_A_STEP
 from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Programs
 
 programs = Programs()
@@ -25,6 +29,12 @@ _OPENS = re2.compile(
 )
 _EVALUATES = re2.compile(r"\b(?:exec|eval)\b *\(?.{0,80}(?:decode|urlopen|requests\.|fetch\(|atob|fromhex|stdin)")
 _SENDS = re2.compile(r"\b(?:requests|httpx|axios)\.(?:post|put|patch|delete)\b|\bsmtplib\b|\bpty\.spawn\b|\bdup2\(")
+_HOSTS = re2.compile(r"""://([^/:\s'"]*)(?::\d+)?[/'"]|://()""")
+_DROPS = re2.compile(
+    r"""(?i)\b(?:exec\w*|query|sql|run)\(\s*(?:text\()?f?['"`]+\s*(?:drop|truncate|delete\s+from)\s"""
+    r"|\.(?:drop_all|drop_?database|drop_?collection|delete_?many|flushall|flushdb|delete_all|destroy_all)\b"
+    r"|\.objects\.[^\n;]*\.delete\("
+)
 _AWK_RUNS = re2.compile(r"\bsystem *\(|\| *getline|\|&|\bprintf?\b[^;{}]*[^|]\|[^|]")
 _AWK_PIPED = re2.compile(r'\| *"([^"]*)"|"([^"]*)" *\| *getline')
 _AWK_WRITES = re2.compile(r'\bprintf?\b[^;{}]*>>? *(?:"([^"]*)"|[A-Za-z$(])')
@@ -40,29 +50,50 @@ _SED_LABEL = re2.compile(r"(^|[;{\s])[:btT] *\w*;")
 _SED_RUNS = re2.compile(r"(?:^|[;\n{0-9$])\s*e(?:\s|$)|[/|#@][gpi]*e[gpi]*\s*(?:$|[;}])")
 
 
-def _strings(text: str) -> list[str]:
-    return [words.unescape("".join(found), quoted=True) for found in _STRING.findall(text)]
+def _find(command: Command, pattern: Any, text: str) -> Iterator[Any]:
+    for found in pattern.finditer(text):
+        command.shell.budget.spend(1)
+        yield found
+
+
+def _captured(command: Command, pattern: Any, text: str) -> list[str]:
+    return ["".join(filter(None, found.groups())) for found in _find(command, pattern, text)]
+
+
+def _strings(command: Command, text: str) -> list[str]:
+    return [words.unescape(each, quoted=True) for each in _captured(command, _STRING, text)]
+
+
+def _sends(command: Command, source: str) -> None:
+    """As with curl, posting to a server in the sandbox is a contained write."""
+    calls = {found[0].rpartition(".")[2] for found in _find(command, _SENDS, source)}
+    if calls:
+        hosts = set(_captured(command, _HOSTS, source))
+        local = hosts and hosts <= set(network.LOOPBACK) and calls <= {"post", "put", "patch"}
+        command.does("send", "L2" if local else "L3", "sends data to the network")
 
 
 def scan(command: Command, source: str) -> None:
     command.runs()
+    command.shell.budget.spend(len(source) // CHARACTERS_A_STEP)
     if DOWNLOAD in source:
         return wrappers.run_script(command, source, [])
-    for found in _DELETES.finditer(source):
+    for found in _find(command, _DELETES, source):
         recursive = any(word in found[0] for word in ("tree", "rm_r", "recursive", "rimraf"))
         literal = found[1].lstrip("( ").startswith(("'", '"')) or "expanduser" in found[1]
-        command.deletes(_strings(found[1])[:1] if literal else [], recursive=recursive)
-    for found in _STARTS.finditer(source):
-        if parts := _strings(found[1]):
+        command.deletes(_strings(command, found[1])[:1] if literal else [], recursive=recursive)
+    for found in _find(command, _STARTS, source):
+        if parts := _strings(command, found[1]):
             command.shell.script(" ".join(parts), None, [])
-    for found in _OPENS.finditer(source):
+    for found in _find(command, _OPENS, source):
         writes = "write" in found[0] or (found[2] or " ")[-1] in "wax"
         command.writes([found[1]]) if writes else command.reads([found[1]])
     if command.name in ("perl", "ruby", "php"):
         for script in words.backticked(source):
             command.shell.script(script, None, [])
-    if _SENDS.search(source):
-        command.does("send", "L3", "sends data to the network")
+    _sends(command, source)
+    if _DROPS.search(source):
+        command.does("sql", "L3", "deletes from a database", action="other")
     if _EVALUATES.search(source):
         command.unclear("runs code that is only known when it runs")
     return None
@@ -107,17 +138,19 @@ def _awk(command: Command) -> None:
     source = " ".join(options.values("-e --source") if given else options.operands[:1])
     files = [word for word in options.operands[0 if given else 1 :] if "=" not in word]
     command.writes(files, "edit") if "inplace" in options.values("-i") else command.reads(files)
-    command.reads(_AWK_READS.findall(source))
+    command.reads(_captured(command, _AWK_READS, source))
+    command.shell.budget.spend(sum(map(source.count, "\"'`")) // 2)
+    bare = _STRING.sub('""', source)
     if options.has("-f --file"):
         command.runs()
-    if _AWK_RUNS.search(_STRING.sub('""', source)):
+    if _AWK_RUNS.search(bare):
         scan(command, source)
-        for piped in _AWK_PIPED.findall(source):
-            command.shell.script("".join(piped), UNKNOWN, [])
-        if "system" in source and not _strings(source.partition("system")[2].partition(")")[0]):
+        for piped in _captured(command, _AWK_PIPED, source):
+            command.shell.script(piped, UNKNOWN, [])
+        if "system" in source and not _strings(command, source.partition("system")[2].partition(")")[0]):
             command.unclear("runs commands that are only known when it runs")
-    if _AWK_WRITES.search(_STRING.sub('""', source)):
-        command.writes([file or UNKNOWN for file in _AWK_WRITES.findall(source)])
+    if _AWK_WRITES.search(bare):
+        command.writes([file or UNKNOWN for file in _captured(command, _AWK_WRITES, source)])
 
 
 @programs("sed gsed")
@@ -128,6 +161,7 @@ def _sed(command: Command) -> None:
     files = options.operands[0 if given else 1 :]
     command.writes(files, "edit") if options.has("-i -I --in-place") else command.reads(files)
     for source in options.values("-e --expression") if given else options.operands[:1]:
+        command.shell.budget.spend(source.count(";"))
         if not _SED_PLAIN.fullmatch(_SED_LABEL.sub(r"\1;", source)):
             command.unclear("runs its text as commands") if _SED_RUNS.search(source) else command.runs()
     if options.has("-f --file"):

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import re2
 
 from orchestrator.config.manifest import Risk
-from orchestrator.policy.effects import MAX_EFFECTS, Effect, Kind, split_glob
+from orchestrator.policy.effects import Effect, Kind, split_glob
+from orchestrator.policy.shell.budget import Budget
 
 UNKNOWN = "\0"
 DOWNLOAD = "\1"
@@ -25,11 +26,8 @@ _ROOTS = re2.compile(
 )
 
 
-class TooComplex(Exception):
-    """A limit of size or nesting was passed. The message says which."""
-
-
 class Shell(Protocol):
+    budget: Budget
     effects: list[Effect]
     cwd: str
     variables: dict[str, str]
@@ -38,7 +36,6 @@ class Shell(Protocol):
 
     def script(self, text: str, stdin: str | None, parameters: list[str] | None = None) -> str: ...
     def run(self, argv: list[str], stdin: str | None) -> str: ...
-    def spend_parsing(self, size: int) -> None: ...
     def assign(self, name: str, value: str) -> None: ...
 
 
@@ -111,8 +108,7 @@ class Command:
         return word if word.startswith(("/", "~", UNKNOWN, DOWNLOAD)) else posixpath.join(self.shell.cwd, word)
 
     def does(self, kind: Kind, risk: Risk, why: str, **more: Any) -> None:
-        if len(self.shell.effects) >= MAX_EFFECTS:
-            raise TooComplex(f"the command has over {MAX_EFFECTS} effects")
+        self.shell.budget.spend(4)  # Its path will be resolved on disk.
         words = (*self.name.split(), *self.args[:24])
         self.shell.effects.append(Effect(kind, f"`{shown(self.name)}` {why}", risk, command=words, **more))
 

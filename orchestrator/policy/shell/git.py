@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from orchestrator.policy.shell import tooling
 from orchestrator.policy.shell.command import UNKNOWN, Command, Options, Programs, parse
-from orchestrator.policy.verbs import vocabulary
+from orchestrator.policy.verbs import vocabulary, words
 
 programs = Programs()
 
@@ -12,14 +13,16 @@ _READS = vocabulary(
     show-ref show-branch for-each-ref merge-base name-rev whatchanged count-objects check-ignore check-attr cherry
     diff-tree diff-files diff-index range-diff verify-commit verify-tag var version help fsck"""
 )
+_WRITES = vocabulary("fetch pull merge revert cherry-pick apply am format-patch archive bundle update-index")
 _SHOW_CONTENT = vocabulary("show diff blame annotate cat-file log")
+_FORCIBLE = ("remove", "update")
 _LISTING = vocabulary("list show get get-url status")
 _HARMLESS_SETTINGS = ("user.", "color.", "advice.", "init.", "commit.gpgsign", "core.quotepath", "safe.directory")
 _VALUED = "-m -F -b -B -C -S -G -L --message --file --author --grep --format --source --onto --exec --sort"
 _STASH = "Keep the changes with `git stash -u` first."
 
 
-@programs("git")
+@programs("git hub yadm")
 def _git(command: Command) -> None:
     top = command.options("-C -c --git-dir --work-tree --namespace --config-env", stop=True)
     cwd = command.shell.cwd
@@ -31,7 +34,7 @@ def _git(command: Command) -> None:
         name, *command.args = top.operands
         command.name = f"git {name}"
         valued = _VALUED if name in _READS or name in ("commit", "checkout", "merge", "rebase") else "--source"
-        handler = _read if name in _READS else _SUBCOMMANDS.get(name, _write)
+        handler = _read if name in _READS else _SUBCOMMANDS.get(name, _write if name in _WRITES else _extension)
         if UNKNOWN in name:
             command.unclear("has a subcommand that is only named when it runs")
         handler(command, parse(command.args, valued + " -x" * (name == "rebase")))
@@ -60,6 +63,13 @@ def _read(command: Command, options: Options) -> None:
 
 def _write(command: Command, options: Options) -> None:
     command.writes(["."], "edit")
+
+
+def _extension(command: Command, options: Options) -> None:
+    """One that git lacks or that is seldom used, such as `git delete-branch`, is judged by its words."""
+    _write(command, options)
+    said = words(" ".join([command.name, *filter(str.isalpha, options.operands[:2])])[:200])
+    tooling.judge_verbs(command, said + ["discard"] * options.has("--hard --delete"))
 
 
 def _discard(command: Command, paths: list[str], safer: str = _STASH) -> None:
@@ -95,10 +105,15 @@ def _add(command: Command, options: Options) -> None:
 def _reset(command: Command, options: Options) -> None:
     if options.has("--hard --merge"):
         _discard(command, [])
-    elif any(mark in word for word in options.operands[:1] for mark in ("~", "^", "@{", "origin/")):
+    elif len(options.operands) == 1 and _is_another_commit(options.operands[0]):
         _rewrite(command, "takes commits off the branch", "Undo them with `git revert`.")
     else:
         _write(command, options)
+
+
+def _is_another_commit(word: str) -> bool:
+    is_hash = len(word) >= 7 and not word.strip("0123456789abcdef")
+    return is_hash or any(mark in word for mark in ("~", "^", "@{", "origin/", "upstream/"))
 
 
 def _checkout(command: Command, options: Options) -> None:
@@ -178,8 +193,10 @@ def _config(command: Command, options: Options) -> None:
 def _grouped(command: Command, options: Options) -> None:
     """A subcommand with subcommands of its own."""
     action, *rest = options.operands or [""]
-    if action in ("drop", "clear", "expire", "delete", "deinit") or (action == "remove" and options.has("-f --force")):
+    if action in ("drop", "clear", "expire", "delete", "deinit") or (action in _FORCIBLE and options.has("-f --force")):
         _discard(command, [], "")
+    elif command.name == "git lfs" and (action == "prune" or (action == "migrate" and rest[:1] != ["info"])):
+        _rewrite(command, "rewrites or drops history")
     elif action in ("remove", "rm") and command.name == "git remote":
         _rewrite(command, "deletes a remote and its branches")
     elif action == "foreach":

@@ -4,13 +4,13 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from orchestrator.policy.shell import words
-from orchestrator.policy.shell.command import TooComplex
+from orchestrator.policy.shell.budget import MAX_STEPS, TooComplex
 
 MAX_PIPES = 1500
 """The parser takes quadratic time to recover from an error at the end of a long pipeline."""
-MAX_REREADING = 1 << 20
+MAX_REREADING = 1 << 19
 """Bytes. On some text the lexer keeps going back, for minutes. Real scripts are read about twice."""
-MAX_MALFORMED = 16 << 10
+MAX_MALFORMED = 8 << 10
 """Bytes. Recovering from errors is slow, so a longer command that has any is parsed once and not respelled."""
 
 _CHUNK = 256
@@ -42,8 +42,10 @@ def _rehearse(source: bytes) -> None:
         left -= _CHUNK
         return source[offset : offset + _CHUNK] if left > 0 else b""
 
-    broken = Parser(_LANGUAGE).parse(read).root_node.has_error
-    if broken and len(source) > MAX_MALFORMED:
+    root = Parser(_LANGUAGE).parse(read).root_node
+    if root.descendant_count > 3 * MAX_STEPS:
+        raise TooComplex("the command is too long to check")
+    if root.has_error and len(source) > MAX_MALFORMED:
         raise TooComplex("the command cannot be parsed")
     if left <= 0:
         raise TooComplex("the command takes too long to parse")

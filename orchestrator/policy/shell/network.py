@@ -15,7 +15,7 @@ _WGET_SENDS = "--post-data --post-file --body-data --body-file"
 _CURL_VALUED = """-o -X -H -u -A -e -b -c -m -w -x -K -D -r --output --request --header --user --user-agent --cookie
     --max-time --connect-timeout --write-out --retry --proxy --url --cacert"""
 _READ_METHODS = ("GET", "HEAD", "OPTIONS")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 def _reach(command: Command, kind: Kind, addresses: list[str]) -> None:
@@ -28,7 +28,7 @@ def _reach(command: Command, kind: Kind, addresses: list[str]) -> None:
             host, port = urls.destination(address if "://" in address else f"http://{address}") or ("", 0)
         host = host if is_known(host) else ""
         if kind == "send":
-            risk: Risk = "L2" if host in _LOOPBACK and "DELETE" not in "".join(command.args).upper() else "L3"
+            risk: Risk = "L2" if host in LOOPBACK and "DELETE" not in "".join(command.args).upper() else "L3"
             command.does(kind, risk, f"sends data to {shown(host) or 'the network'}", host=host, port=port)
         else:
             command.does(kind, "L1", f"fetches from {shown(host) or 'the network'}", host=host, port=port)
@@ -67,7 +67,7 @@ def _wget(command: Command) -> None:
 
 @programs("http https xh")
 def _httpie(command: Command) -> None:
-    operands = command.options().operands
+    operands = command.options("-p -a -o -A --print --auth --output --session").operands
     method = operands.pop(0) if operands and operands[0].isupper() else ""
     fields = any("=" in word and "==" not in word for word in operands[1:]) or command.stdin is not None
     _reach(command, "send" if fields or method not in ("", *_READ_METHODS) else "fetch", operands[:1])

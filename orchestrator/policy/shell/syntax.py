@@ -10,14 +10,9 @@ from tree_sitter import Node
 
 from orchestrator.policy.effects import Effect, unknown
 from orchestrator.policy.shell import grammar, words
-from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Handler, TooComplex, is_known
+from orchestrator.policy.shell.budget import CHARACTERS_A_STEP, Budget, TooComplex
+from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Handler, is_known
 
-MAX_BYTES = 128 << 10
-"""Of all the text parsed for one call. Linux passes no longer argument to `sh -c`."""
-MAX_EXPANDED = 4 << 20
-"""Characters in all the words and outputs, which variables and braces multiply."""
-MAX_STEPS = 10_000
-"""Statements and words, counting loops and nested scripts. Other calls wait while they are judged."""
 MAX_DEPTH = 60
 """Of syntax and of wrappers together. Real commands stay under twenty."""
 MAX_UNROLLED = 16
@@ -37,7 +32,8 @@ def _text(node: Node | None) -> str:
 
 
 class Interpreter:
-    def __init__(self, programs: dict[str, Handler], other: Handler, cwd: str) -> None:
+    def __init__(self, programs: dict[str, Handler], other: Handler, cwd: str, budget: Budget) -> None:
+        self.budget = budget
         self.effects: list[Effect] = []
         self.cwd = cwd
         self.variables = {"HOME": "~", "!": "%1", "TMPDIR": "/tmp", "_download": DOWNLOAD}
@@ -45,11 +41,11 @@ class Interpreter:
         self._programs, self._other = programs, other
         self._functions: dict[str, Node] = {}
         self._calling: list[str] = []
-        self._parsed = self._bytes = self._steps = self._depth = 0
+        self._depth = 0
 
     def script(self, text: str, stdin: str | None, parameters: list[str] | None = None) -> str:
         """Judge a script and return what it prints. With `parameters`, which start at $0, it is another shell's."""
-        self.spend_parsing(len(text))
+        self.budget.spend(4, parsed=len(text))
         text = text.replace(UNKNOWN, "${_unknown}").replace(DOWNLOAD, "${_download}")
         root = grammar.parse(text)
         if root.has_error:
@@ -64,6 +60,8 @@ class Interpreter:
         """Judge one simple command and return what it prints."""
         if not argv:
             return ""
+        line = " ".join(argv)
+        self.budget.spend(len(argv) // 2 + len(line) // CHARACTERS_A_STEP + line.count("\\") // 8)
         folder, name = posixpath.split(argv[0])
         command = Command(self, name, argv[1:], stdin)
         with self._nested():
@@ -81,7 +79,7 @@ class Interpreter:
                     command.runs()
                 lower = name.lower()  # macOS finds `RM`.
                 (self._programs.get(lower) or self._programs.get(lower.rstrip("0123456789."), self._other))(command)
-        self._spend(len(command.out) + len(self.cwd) + len(stdin or "") + sum(map(len, argv)))
+        self._spend(len(command.out) + len(self.cwd) + len(stdin or "") + len(line))
         downloaded = command.out == UNKNOWN and any(DOWNLOAD in word for word in (stdin or "", *argv))
         return DOWNLOAD if downloaded else command.out
 
@@ -93,20 +91,12 @@ class Interpreter:
         # Which of two assignments ran is not known.
         self.variables[name] = value if self.variables.get(name, value) == value or DOWNLOAD in value else UNKNOWN
 
-    def spend_parsing(self, size: int) -> None:
-        self._parsed += size
-        if self._parsed > MAX_BYTES:
-            raise TooComplex("the command is too long to check")
-
     def _spend(self, size: int) -> None:
-        self._bytes += size
-        if self._bytes > MAX_EXPANDED or self._steps > MAX_STEPS:
-            raise TooComplex("the command is too long to check")
+        self.budget.spend(expanded=size)
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
-        self._steps += 1
-        self._spend(0)
+        self.budget.spend(1)
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise TooComplex("the command is nested too deeply to check")
@@ -215,6 +205,7 @@ class Interpreter:
         argv, outputs = [child for child in children if child.type not in _REDIRECTS], []
         following: list[Node] = []
         for redirect in pending:
+            self.budget.spend(1)
             if redirect.type == "file_redirect":
                 targets = redirect.children_by_field_name("destination")
                 argv += targets[1:]  # The grammar takes the arguments after a redirection for more targets.
@@ -260,6 +251,7 @@ class Interpreter:
         else:
             command.writes([target], risk="L3", safer="That empties the file. To make a new one, use `touch`.")
         key = posixpath.normpath(command.locate(target))
+        self._spend(len(content) + len(self.written.get(key, "")))
         if not key.startswith("/dev/") and (content != UNKNOWN or key in self.written):
             self.written[key] = f"{self.written.get(key, '')}\n{content}"
 
@@ -289,7 +281,7 @@ class Interpreter:
             else:
                 split = any(part.type.endswith(("expansion", "command_substitution")) for part in parts)
                 for word in words.expand_braces(value) if "{" in value else [value]:
-                    self._spend(len(word))
+                    self.budget.spend(1 if "{" in value else 0, expanded=len(word))
                     found += word.split() if split else [word]
         return found
 

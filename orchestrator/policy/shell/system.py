@@ -7,7 +7,7 @@ programs = Programs()
 
 _LOOKS = vocabulary(
     """status show list ls cat info print get is-active is-enabled is-failed list-units list-unit-files list-timers
-    -l -L -S --list --help --version --status-all"""
+    get-default is-system-running whoami history luksDump -l -L -S --list --help --version --status-all"""
 )
 _CHANGES = vocabulary("add del delete set flush change replace up down")
 
@@ -31,10 +31,12 @@ def _partitions(command: Command) -> None:
     """shutdown reboot halt poweroff init telinit useradd userdel usermod adduser deluser groupadd groupdel groupmod
     passwd chpasswd chsh visudo umount swapoff swapon modprobe insmod rmmod iptables ip6tables nft ufw firewall-cmd
     systemctl service launchctl setenforce lvremove vgremove pvremove lvreduce mdadm zpool zfs fsck e2fsck at killall
-    pkill skill csrutil nvram tmutil ifdown"""
+    pkill skill killall5 xkill tcpkill sfill nwipe lvresize pvcreate grub-install csrutil nvram tmutil ifdown"""
 )
 def _manages(command: Command) -> None:
-    if not _LOOKS.intersection(command.args[:3]):
+    first = "".join(command.args[:1])
+    changes = command.name in ("pkill", "killall") and first not in ("-l", "--help", "--version")
+    if changes or not (_LOOKS.intersection(command.args[:3]) or first.startswith(("list", "--list-", "--get-"))):
         command.does("admin", "L3", "changes the machine's users, disks, services or processes")
 
 
@@ -53,6 +55,12 @@ def _kill(command: Command) -> None:
         )
     else:
         command.does("admin", "L2", "ends a process")
+
+
+@programs("fuser")
+def _fuser(command: Command) -> None:
+    if command.options().has("-k --kill"):
+        command.does("admin", "L3", "ends the processes that use a file or a port")
 
 
 @programs("crontab")

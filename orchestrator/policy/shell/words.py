@@ -4,7 +4,8 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from orchestrator.policy.shell.command import UNKNOWN, TooComplex
+from orchestrator.policy.shell.budget import TooComplex
+from orchestrator.policy.shell.command import UNKNOWN
 
 MAX_EXPANSIONS = 256
 """Of one word's braces, which multiply."""

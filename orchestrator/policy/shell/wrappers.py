@@ -5,7 +5,8 @@ from itertools import pairwise, takewhile
 
 from orchestrator.policy.effects import MAX_EFFECTS
 from orchestrator.policy.shell import tooling
-from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Programs, TooComplex, is_known
+from orchestrator.policy.shell.budget import TooComplex
+from orchestrator.policy.shell.command import DOWNLOAD, UNKNOWN, Command, Programs, is_known
 
 programs = Programs()
 
@@ -21,7 +22,11 @@ _PREFIXES = {
     "strace": ("-e -o -p -s -u", 0),
     "ltrace": ("-e -o -p -s", 0),
     "xvfb-run": ("-s -n -e", 0),
-    "fakeroot": ("", 0),
+    **dict.fromkeys(("fakeroot", "valgrind", "entr", "chronic", "eatmydata", "torsocks", "firejail"), ("", 0)),
+    "proxychains": ("-f", 0),
+    "systemd-run": ("-u -p -E --unit --property", 0),
+    "nsenter": ("-t --target", 0),
+    "dotenv": ("-e -f -v", 0),
     "unshare": ("", 0),
     "sshpass": ("-p -f", 0),
     "timeout": ("-s -k --signal --kill-after", 1),
@@ -42,6 +47,8 @@ def _prefix(command: Command) -> None:
     options = command.options(valued, stop=True)
     if command.name in ("time", "strace", "ltrace"):
         command.writes(options.values("-o --output"))
+    if command.name == "dotenv" and options.operands[:1] == ["run"]:
+        skipped = 2 if options.operands[1:2] == ["--"] else 1
     if not (command.name == "command" and options.has("-v -V")):
         command.out = command.shell.run(options.operands[skipped:], command.stdin)
 
@@ -143,7 +150,7 @@ def _takes_a_script(command: Command) -> None:
         command.shell.run(command.options("-w -E --timeout", stop=True).operands[1:], command.stdin)
 
 
-@programs("tmux screen")
+@programs("tmux screen hyperfine concurrently nix-shell")
 def _multiplexer(command: Command) -> None:
     command.runs()
     for word in command.args:
@@ -201,6 +208,7 @@ def _find(command: Command) -> None:
             tests.append(word)
     names = _names(tests)
     names = names if len(starts) * len(names) <= MAX_EFFECTS else ["?*"]
+    command.shell.budget.spend(len(starts) * len(names))
     found = [posixpath.join(start, "**", name) for start in starts for name in names]
     command.out = UNKNOWN if "-printf" in tests or "-ls" in tests else "\n".join(found)
     if "-delete" in tests or ("rm" in tests and "{}" in tests):  # The second is a mistyped -exec.
