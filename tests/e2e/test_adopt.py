@@ -75,7 +75,7 @@ def test_add_and_remove_with_the_daemon_down_and_up(orchestrator, tmp_path):
     failed = orchestrator.run("add", f"file://{tmp_path}/crash.py", "--env", "A_TOKEN=x", "--", "-a", "--", "b", code=1)
     assert "no luck -a -- b" in failed.stderr
     assert left("sandbox/packages") == packages
-    assert orchestrator.json("secret", "list") == [{"name": "key", "store": "file"}]
+    assert orchestrator.json("secret", "list") == [{"name": "key", "store": "file", "hosts": []}]
     assert not list(orchestrator.home.rglob("crash*"))
 
     [home] = [
