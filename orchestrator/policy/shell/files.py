@@ -9,7 +9,7 @@ programs = Programs()
 _ASIDE = "Name each file, or move the folder aside with `mv`."
 
 
-@programs("rm unlink rmdir shred srm wipe trash trash-put rimraf")
+@programs("rm unlink rmdir shred srm wipe trash trash-put trash-empty rimraf")
 def _remove(command: Command) -> None:
     options = command.options("-n -s" if command.name == "shred" else "")
     if options.has("--help --version") and not options.operands:

@@ -199,6 +199,8 @@ def _grouped(command: Command, options: Options) -> None:
         _rewrite(command, "rewrites or drops history")
     elif action in ("remove", "rm") and command.name == "git remote":
         _rewrite(command, "deletes a remote and its branches")
+    elif action in ("remove", "prune") and command.name == "git notes":
+        _rewrite(command, "deletes notes")
     elif action == "foreach":
         command.shell.script(
             " ".join(command.args[command.args.index(action) + 1 :]).removeprefix("--recursive"), None, []

@@ -27,8 +27,10 @@ _DESTROYS = vocabulary(
 _PUBLISHES = vocabulary("publish push deploy upload dcommit")
 _DESTROYING_FLAGS = vocabulary(
     """--delete --remove --remove-all --purge --prune --wipe --erase --destroy --drop --uninstall --kill --hard
-    --force-reset --accept-data-loss --publish --upload --push"""
+    --force-reset --accept-data-loss --publish --upload --push -delete -remove -purge -erase -kill"""
 )
+_JOINED = re2.compile(r".{2,}(remove|delete|purge|prune|wipe|publish|destroy)|.*[^aeiouy](rm)|.+[^o](del)|.+[^s](kill)")
+"""A verb at the end of one word, as in `ipcrm` and `userdel`, but not `terraform` or `model`."""
 _LONGER_FLAGS = ("--delete-", "--purge-", "--wipe-", "--erase-", "--destroy-", "--drop-d", "--drop-t")
 _TELLING_NAMES = vocabulary("dropdb dropuser destroy wipe nuke purge deploy publish")
 """In a script's own name, milder verbs say little: `remove_duplicates.py`."""
@@ -44,7 +46,9 @@ _SURE_READS = vocabulary("get list ls describe show view search tail head lookup
 _GROUPS = vocabulary("run release label lock tag build deploy backup")
 """Verbs that also name a group of subcommands, as in `gh run list`."""
 _VERB_FIRST = vocabulary("kubectl oc helm terraform tofu terragrunt rclone gsutil s3cmd cdk redis-cli virsh")
-_LOCAL = vocabulary("init fmt build pull clone checkout co download template lint test dependency kustomize synth")
+_LOCAL = vocabulary(
+    "init fmt build pull clone checkout co download template lint test dependency kustomize synth completion"
+)
 _GLOBAL_VALUED = """-n -f -p -R -C -H -l -o -c --namespace --context --profile --region --project --repo --file
     --kubeconfig --prefix --filter --env-file --cwd --app -a -X --method --output"""
 _RUNNERS = {"run", "exec", "dlx", "x"}
@@ -77,7 +81,12 @@ def judge_verbs(command: Command, said: list[str]) -> bool:
 def _told(command: Command) -> list[str]:
     """The words that say what a program is to do: its subcommands, its plainest flags, and parts of its name."""
     program, said = verbs.words(command.name), _subcommands(command)
-    if _CHECKS.intersection(program) or {"add", "install"} & {*said[:1]} or {"test", "build"} & {*said[:2]}:
+    if (
+        _CHECKS.intersection(program)
+        or {"add", "install"} & {*said[:1]}
+        or said[:2] == ["pub", "remove"]
+        or {"test", "build"} & {*said[:2]}
+    ):
         said = [word for word in said if word in _PUBLISHES and command.name in ("make", "mvn", "gradle", "gradlew")]
     else:
         for flag in (word.removesuffix("=true") for word in command.args):
@@ -88,6 +97,8 @@ def _told(command: Command) -> list[str]:
     stem, extension = posixpath.splitext(command.name)
     named = verbs.words(stem)[-1:] if extension else program  # `k3s-uninstall.sh`, `xbps-remove`
     said += [word for word in named if word in _DESTROYS and command.name != "reset"]
+    joined = map(_JOINED.fullmatch, said[:2] + ([] if extension or command.name == "colrm" else program[:4]))
+    said += ["".join(filter(None, found.groups())) for found in joined if found]
     said += ["publish"] * (command.name in ("semantic-release", "release-it"))
     return said + [word for word in program if word in _TELLING_NAMES]
 
@@ -132,6 +143,8 @@ def _packages(command: Command) -> None:
         return
     elif action in ("remove", "rm", "uninstall", "prune", "cache", "pip") and not {"-g", "--global", "--all"} & {*rest}:
         command.runs()  # A project's dependencies can be installed again.
+    elif action in ("pkg", "source", "config"):
+        command.runs()  # These edit the project's own settings.
     elif "release" in options.operands[:2] and action in ("run", "release"):
         command.does("publish", "L3", "is told to release")
     elif action in ("uninstall", "deprecate", "owner"):
@@ -152,7 +165,7 @@ def _runner(command: Command) -> None:
 
 
 _REMOVING_FLAGS = {
-    **dict.fromkeys(("pacman", "yay", "paru", "pacaur", "pikaur", "trizen"), "-R --remove"),
+    **dict.fromkeys(("pacman", "yay", "paru", "pacaur", "pikaur", "trizen", "aura"), "-R --remove"),
     "dpkg": "-r -P --remove --purge",
     "rpm": "-e --erase",
     "nix-env": "-e --uninstall --delete-generations",
@@ -165,7 +178,9 @@ def _system_packages(command: Command) -> None:
     options = command.options("-o -t")
     said = set(options.operands[:1])
     removes = "install" not in said and not said & _READS and _DESTROYS.intersection(options.operands[:2])
-    if removes or said & {"autopurge", "untap"} or options.has(_REMOVING_FLAGS.get(command.name, "--purge")):
+    if _only_pretends(command) or (command.name == "brew" and options.has("-n")):
+        command.runs()
+    elif removes or said & {"autopurge", "untap"} or options.has(_REMOVING_FLAGS.get(command.name, "--purge")):
         command.does("admin", "L3", "removes packages from the machine")
     elif not (said & _READS or options.has("-l -L -q -Q")):
         command.runs()
@@ -215,7 +230,10 @@ def _is_graphql_query(command: Command) -> bool:
 
 
 def _is_local(command: Command, verb: str, said: list[str]) -> bool:
-    return verb in _LOCAL and not _DESTROYS.intersection(said) and not {"--push", "--delete"} & {*command.args}
+    serves = said == ["dev"] and "--remote" not in command.args
+    return (
+        (verb in _LOCAL or serves) and not _DESTROYS.intersection(said) and not {"--push", "--delete"} & {*command.args}
+    )
 
 
 @programs(
@@ -258,7 +276,7 @@ def _database(command: Command) -> None:
         if not is_known(script[:1]):
             command.does("sql", "L3", "runs SQL that does not show in the command", action="other")
         elif not _LISTS_SCHEMA.fullmatch(script):
-            command.shell.budget.spend(20 + len(script) // 4)
+            command.shell.budget.spend(20 + 2 * len(script))
             for effect in sql_effects(script.replace(UNKNOWN, "0").replace(DOWNLOAD, "0")):
                 more = {key: getattr(effect, key) for key in ("table", "action", "sql", "always", "safer")}
                 command.does(effect.kind, effect.risk, f"runs SQL, and {effect.why}", **more)

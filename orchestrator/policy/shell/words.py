@@ -19,12 +19,14 @@ _C_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[0-7]{1,3}|[abfnrtv\
 _GAPS = (
     (re.compile(r"\b(for \w{1,100}) do\b"), r"\1; do"),
     (re.compile(r"(?<=[\w.*])\$(?=[`./|,])"), r"\\$"),
+    (re.compile(r"""(<<-? ?['"]?\w{1,100}['"]?)((?: +[12&]?>>?&? ?[\w./-]{1,200}){1,3})(?= *[|&])"""), r"\2 \1"),
     (re.compile(r"[!@]\([^()\s$`;&<>]{1,200}\)"), "?*"),
 )
 
 
 def respelled(text: str) -> str:
-    """Valid bash that the grammar lacks, in a form that it has: `for x do`, a `$` that expands nothing, `!(a|b)`."""
+    """Valid bash that the grammar lacks, in a form that it has: `for x do`, a `$` that expands nothing, `!(a|b)`,
+    and a redirection between a here-document's start and a pipe."""
     for pattern, replacement in _GAPS:
         text = pattern.sub(replacement, text)
     return text

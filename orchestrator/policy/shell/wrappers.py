@@ -153,6 +153,8 @@ def _takes_a_script(command: Command) -> None:
 @programs("tmux screen hyperfine concurrently nix-shell")
 def _multiplexer(command: Command) -> None:
     command.runs()
+    if any(word.startswith("kill-") or word == "quit" for word in command.args[:5]):
+        command.does("admin", "L3", "ends a session's processes")
     for word in command.args:
         if " " in word and "#" not in word:
             run_script(command, word, [])
@@ -194,7 +196,7 @@ def _parallel(command: Command) -> None:
         run_script(command, _filled(script, "{}", item) if "{}" in script else f"{script} {item}", [])
 
 
-@programs("find gfind")
+@programs("find gfind bfs")
 def _find(command: Command) -> None:
     args = [word for word in command.args if word not in ("-H", "-L", "-P", "-E")]
     first = next((at for at, word in enumerate(args) if word.startswith(("-", "(", "!"))), len(args))
