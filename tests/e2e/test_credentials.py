@@ -62,9 +62,8 @@ def test_each_request_is_judged_and_recorded(running):
     assert holders == ["secrets.json"]
 
 
+@pytest.mark.parametrize("running", ["docker"], indirect=True)
 def test_an_image_trusts_the_proxy(running):
-    if running.runtime != "docker":
-        pytest.skip("images need an engine")
     image = running.sql("SELECT image FROM sandboxes WHERE server = 's'")[0]["image"]
     code = (SERVERS / "credentialed.py").read_text()
     running.add("image", f"docker://{image}", args=["python3", "-c", code], **running.common)

@@ -50,7 +50,7 @@ def test_no_sandbox_outlives_a_kill_or_down(runtime):
 
 
 def test_a_crash_never_turns_prod_into_dev_and_down_is_final(orchestrator):
-    orchestrator.add("peer", script("peer"), tools={"allow": ["echo", "pause", "ring"]})
+    orchestrator.add("peer", script("peer"), tools={"allow": ["echo", "pause", "ring"], "risk": {"*": "L1"}})
     assert "orchestrator lock peer" in orchestrator.up("--profile", "prod", code=1).stdout
     orchestrator.run("lock")
     client = orchestrator.raw()

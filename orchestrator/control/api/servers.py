@@ -10,7 +10,7 @@ from orchestrator.config.errors import UserError
 from orchestrator.config.values import Seconds
 from orchestrator.control import report
 from orchestrator.control.api.request import Request, method
-from orchestrator.gateway import learning
+from orchestrator.gateway import credentials, learning
 from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.session import Session
 from orchestrator.protocol.messages import Json
@@ -163,7 +163,7 @@ async def login(request: Request, server: str) -> None:
         request.fleet.config.server(server),
         lambda allow: Egress(server=server, sandbox=None, allow=allow, record=recorder.append),
         request.daemon.home,
-        recorder.secrets,
+        credentials.given(request.fleet.config.server(server), recorder.secrets),
         request.note,
         lambda url: request.note({"open": url}),
     )
