@@ -108,6 +108,8 @@ class Pipeline:
         if route.withheld:
             return _WITHHELD, Facts()
         call = passage.call if route is passage.route else Call(passage.method, route.tool, passage.call.arguments)
+        if sqlguard.needs_parser(call, encoded):
+            await sqlguard.load_parser()
         if call.effects:
             await self._history.settle()  # So that a file which the person has just put back is already a memory.
         return await self._gate.judge(call, encoded, route.terms.profiles, passage.caller.session)

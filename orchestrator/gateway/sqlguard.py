@@ -1,5 +1,7 @@
 """What the gateway does around a call that runs SQL: a preview for the person before it, and masking after it."""
 
+import asyncio
+import importlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,30 @@ _ADVICE = {
     "unreadable-result": "The result's form is not known, so all of it is masked. Leave the sensitive columns out.",
     "too-large": "The result is too large to mask in part. Ask for fewer rows.",
 }
+
+
+_parser_is_loaded = False
+
+
+def needs_parser(call: Call, encoded: bytes) -> bool:
+    """Whether judging this call is likely to be the first use of sqlglot. `encoded` is its arguments' JSON."""
+    tool = call.tool.signature
+    if _parser_is_loaded or not (tool.is_shell or "sql" in tool.roles or "query" in tool.roles):
+        return False
+    return b"sql" in encoded if tool.is_shell else bool(tool.sql_in(call.arguments))
+
+
+async def load_parser() -> None:
+    """That takes half a second, for which other calls must not wait."""
+    global _parser_is_loaded
+    await asyncio.to_thread(_load)
+    _parser_is_loaded = True
+
+
+def _load() -> None:
+    for module in ("columns", "limit", "masking", "statements"):
+        importlib.import_module(f"orchestrator.policy.sql.{module}")
+    importlib.import_module("orchestrator.policy.sql.functions").is_pure("any")  # Its list loads the dialects.
 
 
 def masked(call: Call, profiles: Sequence[Profile], result: Json) -> Json:

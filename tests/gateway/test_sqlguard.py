@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,8 @@ from hypothesis import strategies as st
 
 from orchestrator.audit.redaction import Redactor
 from orchestrator.gateway.sqlguard import masked, masked_error, preview
+from orchestrator.policy.sql.rows import records
+from orchestrator.policy.sql.sensitive import marker
 from orchestrator.protocol.messages import text_result
 from tests.policy.support import DEV, call, judge, profile, tool
 from tests.support.daemon import text
@@ -124,6 +128,40 @@ def test_a_table_of_settings(database, form):
 )
 def test_values_are_known_by_their_form(value, hidden):
     assert (value not in shown("SELECT a FROM t", json.dumps([{"a": f"is\n{value}."}]))) == hidden
+
+
+@pytest.mark.parametrize(
+    "query", ["SELECT u FROM users u", "SELECT u::text FROM users u", "SELECT * FROM (SELECT u FROM users u) t"]
+)
+def test_a_whole_row_in_one_column(query):
+    output = json.dumps([{"u": '(1,ann,hunter2,"{""api_key"": ""x""}")'}, {"u": "(2,O'Neil,zork,)"}], indent=2)
+    assert json.loads(shown(query, output).partition("[orchestrator] ")[0]) == [{"u": marker("column")}] * 2
+
+
+def test_a_time_that_went_through_javascript_is_not_written_back():
+    [row] = records(json.dumps([{"at": "2025-01-02T03:04:05.392Z", "on": "2025-01-02", "tags": ["a"]}], indent=2))
+    assert [(str(value), value.sql) for value in row.values()] == [
+        ("2025-01-02T03:04:05.392Z", None),
+        ("'2025-01-02'", "'2025-01-02'"),
+        ('[ "a" ]', None),
+    ]
+
+
+def test_the_parser_is_loaded_off_the_loop_and_only_for_sql():
+    script = """
+import asyncio, sys
+from orchestrator.gateway import sqlguard
+from tests.policy.support import DEV, call
+query = call("read_query", {"query": "SELECT a, lower(b) FROM t"})
+assert not sqlguard.needs_parser(call("search", {"query": "otters"}), b"")
+assert sqlguard.needs_parser(call("run_command", {"command": "psql"}), b"psql")
+assert sqlguard.needs_parser(query, b"") and "sqlglot" not in sys.modules
+asyncio.run(sqlguard.load_parser())
+loaded = set(sys.modules)
+sqlguard.masked(query, [DEV], {"content": []})
+assert not sqlguard.needs_parser(query, b"") and not [name for name in set(sys.modules) - loaded if "sql" in name]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_profiles_name_more_columns_and_must_all_agree_to_fewer():

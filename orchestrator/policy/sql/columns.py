@@ -93,6 +93,9 @@ class Columns:
     def _follow(self, statement: Statement, tree: exp.Expr) -> None:
         self._rows = {table.alias_or_name.lower() for table in tree.find_all(exp.Table, exp.Subquery)}
         self.mentioned |= any(self.names.kind(column.name) for column in tree.find_all(exp.Column))
+        for column in tree.find_all(exp.Column):
+            if isinstance(column.parent, exp.Select) and not column.is_star and self._is_whole_row(column):
+                self._derive(column.name, "column")
         naming = list(tree.find_all(exp.Alias, exp.TableAlias, exp.SetOperation, exp.Pivot))
         for _ in range(MAX_ROUNDS):
             before = len(self.derived), self.everything

@@ -12,6 +12,8 @@ MAX_SHOWN = 80
 """Characters of one value."""
 
 _NUMBER = re2.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
+_JAVASCRIPT_DATE = re2.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
+"""Node's drivers drop a time's microseconds, and move a date or a time with no zone by their own offset."""
 _WORDS = {"none": "NULL", "null": "NULL", "true": "TRUE", "false": "FALSE"}
 
 
@@ -54,10 +56,13 @@ def _value(text: str, node: Node) -> Value:
     elif node.kind in ("datetime.date(", "datetime.datetime(") and len(node.items) >= 3:
         return _moment(text, node)
     held = literals.value(text, node)
+    if node.items:
+        return Value(" ".join(held.split()), None)
     if node.kind == "bare":
         return Value(held, held if held.isascii() and _NUMBER.fullmatch(held) else _WORDS.get(held.lower()))
     exact = node.kind == "string" and text[node.start] != "b" and held.isprintable() and "\\" not in held
-    return Value(held, "'{}'".format(held.replace("'", "''")) if exact and MARK not in held else None)
+    exact = exact and MARK not in held and not _JAVASCRIPT_DATE.fullmatch(held)
+    return Value(held, "'{}'".format(held.replace("'", "''")) if exact else None)
 
 
 def _moment(text: str, node: Node) -> Value:
