@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from orchestrator.config.manifest import Risk
 from orchestrator.config.profile import Profile
 from orchestrator.policy.effects import WRITES, Effect
@@ -37,6 +39,17 @@ def objections(call: Call, facts: Facts, risk: Risk) -> Iterator[Decision]:
         if breach := _breach(goal, call, facts, risk):
             stated = f' "{goal.text}"' if goal.text else ""
             yield Decision(risk, "ask", "goal", f"the session's goal{stated} {breach}", "Keep to the goal.")
+
+
+def weighed(call: Call, facts: Facts) -> Iterator[Effect]:
+    """The call's effects, where an agent's taking away of its own work is a contained write like any other."""
+    scratch = set(facts.files.scratch if facts.files else ())
+    for effect in call.effects:
+        is_own = effect.kind in ("delete", "git-discard") and not effect.glob and effect.target in scratch
+        if is_own and not (effect.always or effect.catastrophic):
+            yield replace(effect, risk="L2", why=f"{effect.target} loses only what an agent wrote", safer="")
+        else:
+            yield effect
 
 
 def review(facts: Facts, profile: Profile, risk: Risk) -> Decision | None:

@@ -58,7 +58,8 @@ def _strictest(decisions: Sequence[Decision]) -> Decision:
         if decision.verdict == "ask":
             first.setdefault(decision.reason if decision.rule in _EACH_COUNTS else decision.rule, decision.reason)
     clauses = dict.fromkeys(clause for reason in first.values() for clause in reason.split(_ALSO))
-    return replace(strictest, reason=_ALSO.join(clauses))
+    safer = next((each.instead for each in (strictest, *decisions) if each.verdict == "ask" and each.instead), "")
+    return replace(strictest, reason=_ALSO.join(clauses), instead=safer)
 
 
 def _under(narrowed: Plan, call: Call, facts: Facts) -> Decision:
@@ -104,7 +105,7 @@ def _unavailable(narrowed: Plan, call: Call) -> Decision | None:
 
 
 def _by_rules(narrowed: Plan, call: Call, facts: Facts) -> tuple[Decision, tuple[str, ...]]:
-    risk, why, safer = _graded(narrowed, call)
+    risk, why, safer = _graded(narrowed, call, facts)
     if risk != "L3" and facts.files and facts.files.unsaved:
         risk, why = "L3", f"this write could not be undone: {facts.files.unsaved}"
     rules = list(narrowed.verdicts.matching(call.arguments, risk))
@@ -113,15 +114,17 @@ def _by_rules(narrowed: Plan, call: Call, facts: Facts) -> tuple[Decision, tuple
         if rule.verdict:
             return Decision(risk, rule.verdict, rule.name, rule.reason, rule.instead), notes
     verdict = narrowed.profile.defaults.get(risk, "ask")
+    if verdict == "deny":
+        why = f"{why}, and the profile {narrowed.profile.name} denies {risk} calls"
     return Decision(risk, verdict, f"default:{risk}", why, "" if verdict == "allow" else safer), notes
 
 
-def _graded(narrowed: Plan, call: Call) -> tuple[Risk, str, str]:
+def _graded(narrowed: Plan, call: Call, facts: Facts) -> tuple[Risk, str, str]:
     """The grade with the arguments known, why, and a safer way."""
     risk, why = narrowed.grade.risk, narrowed.grade.why
     if narrowed.grade.by_command and call.tool.signature.shows_command(call.arguments):
-        risk, why = "L1", "the command only reads"
-    worst = max(call.effects, key=lambda effect: effect.risk, default=None)
+        risk, why = "L1", f"the {'command' if call.tool.signature.is_shell else 'SQL'} only reads"
+    worst = max(context.weighed(call, facts), key=lambda effect: effect.risk, default=None)
     return (worst.risk, worst.why, worst.safer) if worst and worst.risk > risk else (risk, why, "")
 
 

@@ -27,6 +27,8 @@ class Files(msgspec.Struct, frozen=True, omit_defaults=True):
     """These two name the first few files that should not be committed."""
     unsaved: str = ""
     """Why the earlier contents cannot be kept for `undo`."""
+    scratch: tuple[str, ...] = ()
+    """The targets of deletes and git discards that take away only what agents wrote, and that `undo` can put back."""
 
 
 class Source(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -44,8 +45,12 @@ class Repository:
 
     def is_committed(self, path: str) -> bool:
         """Whether HEAD has this very content. The index is not believed: a sandbox can write it."""
+        return self.holds(path, lambda: read(path, MAX_HASHED))
+
+    def holds(self, path: str, load: Callable[[], bytes | None]) -> bool:
+        """The same for any content, which is loaded only if HEAD has the path."""
         digest = self._committed.get(self._name(path))
-        content = read(path, MAX_HASHED) if digest else None
+        content = load() if digest else None
         if digest is None or content is None:
             return False
         algorithm = "sha1" if len(digest) == 40 else "sha256"

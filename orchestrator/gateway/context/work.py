@@ -14,6 +14,7 @@ from typing import Protocol
 from orchestrator.audit import patterns
 from orchestrator.config.sensitive import is_secret_file
 from orchestrator.gateway.context.repository import Repository, top_of
+from orchestrator.gateway.history.inquiry import Holds
 from orchestrator.policy.context import acted_on, writes
 from orchestrator.policy.effects import Effect
 from orchestrator.policy.exposure import leaves
@@ -41,7 +42,7 @@ _ADDS_TRACKED = re.compile(r"\badd\s++(?:-u|--update)\b")
 
 
 class History(Protocol):
-    def is_agents(self, path: str) -> bool: ...
+    def is_agents(self, path: str, committed: Holds, *, staged: bool) -> bool: ...
     def unsaved(self, path: str, recursive: bool) -> str | None: ...
 
 
@@ -57,12 +58,14 @@ class Inspection:
     def files(self, committable: Container[str]) -> Files:
         lost = dict(islice(self._lost(), SHOWN))
         staged = [path for path in dict.fromkeys(self._staged()) if path not in committable and os.path.isfile(path)]
+        unsaved = next(self._unsaved(), "")
         return Files(
             uncommitted=tuple(path for path, tracked in lost.items() if tracked),
             untracked=tuple(path for path, tracked in lost.items() if not tracked),
             logs=tuple(islice(filter(self._is_new_log, staged), SHOWN)),
             sensitive=tuple(islice(filter(self._is_sensitive, staged), SHOWN)),
-            unsaved=next(self._unsaved(), ""),
+            unsaved=unsaved,
+            scratch=() if unsaved else tuple(self._scratch()),
         )
 
     def _lost(self) -> Iterator[tuple[str, bool]]:
@@ -81,14 +84,33 @@ class Inspection:
                     if (not discards or tracked != cleans) and self._is_work(path, repository if tracked else None):
                         yield path, tracked
 
+    def _scratch(self) -> Iterator[str]:
+        """Only files that are named one by one, in a call that moves nothing else into their place."""
+        if any(effect.kind == "move" for effect in self._call.effects):
+            return
+        for effect, place in self._changes:
+            path = acted_on(effect, place)
+            is_file = place.real == place.entry and not effect.glob and "[" not in path and os.path.isfile(path)
+            if effect.kind in ("delete", "git-discard") and is_file:
+                self._check_time()
+                repository = self._repository(os.path.dirname(path))
+                loses_commit = effect.kind == "delete" and repository is not None and repository.is_tracked(path)
+                if not loses_commit and self._is_agents(path):
+                    yield effect.target
+
     def _is_work(self, path: str, tracking: Repository | None) -> bool:
         if path in self._facts.own or (tracking.is_committed(path) if tracking else self._is_generated(path)):
             return False
-        if self._history is None or not self._history.is_agents(path):
-            return True
-        # The history takes the index for committed, but the person's work may be only staged.
+        return not self._is_agents(path)
+
+    def _is_agents(self, path: str) -> bool:
         repository = self._repository(os.path.dirname(path))
-        return repository is not None and path in repository.staged
+        staged = repository is not None and path in repository.staged
+        return self._history is not None and self._history.is_agents(path, self._is_committed, staged=staged)
+
+    def _is_committed(self, path: str, load: Callable[[], bytes | None]) -> bool:
+        repository = self._repository(os.path.dirname(path))
+        return repository is not None and repository.holds(path, load)
 
     def _is_generated(self, path: str) -> bool:
         """Whether it is build output, or in a folder of that. What lies above a mount does not count."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from orchestrator.gateway.history import marks, walk
@@ -11,36 +11,21 @@ from orchestrator.gateway.history.entries import Entry, shown
 from orchestrator.gateway.history.store import Store
 from orchestrator.sandbox.mounts import folders, git
 
-MAX_WEIGHED = 5000
-"""Entries of a folder that are read to tell whose it is. A larger folder is not provably the agent's."""
+Holds = Callable[[str, Callable[[], bytes | None]], bool]
+"""Whether git has a content, which is loaded only if need be, at a path."""
 
 
-def is_agents(path: str, store: Store, home: str) -> bool:
-    walked, tracked = walk.Walk(MAX_WEIGHED, home), git.Tracked()
-    walked.add(path)
-    if not walked.found:
-        return _is_marked(path, marks.NOTHING, store, tracked)
-    if any(reason != walk.CACHE for reason in walked.shut.values()):
-        return False
-    for file, status in walked.found.items():
-        if stat.S_ISDIR(status.st_mode):
-            continue
-        content = os.fsencode(os.readlink(file)) if stat.S_ISLNK(status.st_mode) else folders.read(file, walk.MAX_FILE)
-        if content is None:
-            return False
-        marked = _is_marked(file, hashlib.sha256(content).hexdigest(), store, tracked)
-        if not marked and (file == path or not tracked.holds(file, partial(bytes, content))):
-            return False
-    return True
-
-
-def _is_marked(path: str, version: str, store: Store, tracked: git.Tracked) -> bool:
+def is_agents(path: str, store: Store, committed: Holds, staged: bool) -> bool:
     mark = marks.load(store, path)
-    if mark is None or mark.version != version:
+    content = folders.read(path, walk.MAX_FILE) if mark else None
+    if mark is None or content is None or mark.version != hashlib.sha256(content).hexdigest():
+        return False
+    index = git.Tracked()
+    versions = (mark.version, *(version for version, _ in mark.replaced[1:]))
+    if staged and not any(index.holds(path, partial(store.read, each)) for each in filter(None, versions)):
         return False
     return any(
-        base == marks.NOTHING or tracked.holds(os.fsdecode(where), partial(store.read, base))
-        for where, base in mark.bases
+        base == marks.NOTHING or committed(os.fsdecode(where), partial(store.read, base)) for where, base in mark.bases
     )
 
 

@@ -108,10 +108,13 @@ class History:
         if behind := [mirror for mirror in self._mirrors.values() if mirror.has_news]:
             await self._catch_up(behind)
 
-    def is_agents(self, path: str) -> bool:
-        """Whether agents' calls provably wrote what is there, over none of the person's uncommitted work. Blocks."""
+    def is_agents(self, path: str, committed: inquiry.Holds, *, staged: bool) -> bool:
+        """Whether agents' calls provably wrote this file, over none of the person's uncommitted work. Blocks.
+
+        If it has `staged` changes, they must be the agents' as well.
+        """
         try:
-            return inquiry.is_agents(path, self._store, str(self._home.root))
+            return inquiry.is_agents(path, self._store, committed, staged)
         except (OSError, ValueError):
             return False
 

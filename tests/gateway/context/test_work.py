@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -42,6 +43,28 @@ async def test_only_the_persons_work_asks_whatever_a_rule_allows(repo):
     assert {line: (await repo.do(shell(line), profile=LAX)).rule for line in expected} == expected
 
 
+async def test_only_a_delete_or_an_overwrite_of_a_folder_needs_all_of_it_saved(repo):
+    repo.gate.history = SimpleNamespace(is_agents=lambda *_, staged: False, unsaved=lambda _, whole: whole and ".git")
+    for line in ("black .", "git add src", "chmod -R u+w ."):
+        assert (await repo.do(shell(line))).risk == "L2"
+    assert (await repo.gate.judge(shell("rm -r src"), b"", [LAX], repo.session))[1].files.unsaved == ".git"
+
+
+async def test_taking_away_what_agents_wrote_is_a_contained_write(repo):
+    repo.gate.history = SimpleNamespace(is_agents=lambda path, *_, staged: "my.db" not in path, unsaved=lambda *_: None)
+    os.symlink("new.txt", repo.workspace / "link")
+    quiet = ["rm new.txt", "rm -f new.txt run.log", "git restore src/dirty.py"]
+    asking = ["rm new.txt my.db", "rm -rf new.txt", "rm new.*", "rm src/dirty.py", "rm missing", "rm link"]
+    asking += ["git restore .", "mv my.db new.txt; rm new.txt", "rm new.txt; git push"]
+    expected = dict.fromkeys(quiet, "L2") | dict.fromkeys(asking, "L3")
+    assert {line: (await repo.do(shell(line))).risk for line in expected} == expected
+
+
+async def test_a_question_keeps_its_safer_way_whichever_reason_leads(repo):
+    decision = await repo.do(shell("git push --delete origin old; echo > new.txt"))
+    assert (decision.rule, decision.instead[:20]) == ("always-ask", "Make a targeted edit")
+
+
 async def test_a_log_is_asked_about_once(repo):
     adding = call("git_add", {"repo_path": str(repo.workspace), "files": ["run.log"]})
     committing = call("git_commit", {"repo_path": str(repo.workspace), "message": "x"})
@@ -72,7 +95,7 @@ async def test_outside_a_repository_with_history_and_out_of_time(agent):
     writing = call("write_file", {"path": "a.txt", "content": "b"})
     assert (await agent.do(writing)).rule == "uncommitted"
     assert (await agent.do(call("edit_file", {"path": "a.txt"}))).verdict == "allow"
-    agent.gate.history = SimpleNamespace(is_agents=lambda path: True, unsaved=lambda path, recursive: None)
+    agent.gate.history = SimpleNamespace(is_agents=lambda *_, staged: True, unsaved=lambda path, recursive: None)
     assert (await agent.do(writing, profile=profile(budget=1e-9))).rule == "undetermined"
     assert (await agent.do(writing)).verdict == "allow"
     agent.gate.history.unsaved = lambda path, recursive: "too large"

@@ -1,9 +1,12 @@
 import asyncio
+import itertools
 import os
 import random
+import re
+import shutil
 import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -14,6 +17,7 @@ from orchestrator.gateway.history import mirror, store, walk
 from orchestrator.gateway.history.keeper import History
 from orchestrator.gateway.places import locate
 from orchestrator.gateway.recorder import Recorder
+from orchestrator.sandbox.mounts.git import Tracked
 from tests.policy.support import call
 
 pytestmark = pytest.mark.anyio
@@ -146,7 +150,12 @@ async def test_whose_a_file_is_and_what_is_unsaved(rig):
     rig.sh("git init -q; git add a")
     await rig.run("echo x >> a; echo x >> d/b; echo x > new; mv binary moved")
     names = ("a", "new", "d/b", "moved")
-    assert [rig.history.is_agents(str(rig.root / name)) for name in names] == [True, True, False, False]
+    assert [rig.history.is_agents(str(rig.root / name), Tracked().holds, staged=False) for name in names] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     (rig.root / "huge").touch()
     os.truncate(rig.root / "huge", walk.MAX_FILE + 1)
     assert walk.TOO_LARGE in rig.history.unsaved(str(rig.root / "huge"), False)
@@ -164,3 +173,73 @@ async def test_collecting_keeps_what_undo_needs_until_it_expires(rig, monkeypatc
         monkeypatch.setattr(time, "time", lambda: later)
         other.collect([str(rig.root)])
     assert not list(large.iterdir()) and await rig.history.undo(call_id) is None
+
+
+async def test_overlapping_calls_keep_what_they_named_and_share_the_rest(rig):
+    named, one, two = [await rig.begin(command) for command in ("rm a", "./one", "./two")]
+    rig.sh("rm a; echo x >> d/b")
+    for watch in (one, named, two):
+        await rig.history.after(watch)
+    assert {(r.call_id, os.path.basename(r.path), r.cause) for r in rig.records} == {
+        (named.call_id, "a", "call"),
+        (one.call_id, "b", "unproven"),
+        (two.call_id, "b", "unproven"),
+    }
+    assert "at the same time" in (await rig.history.undo(one.call_id))["unconfirmed"][0]["reason"]
+    await rig.history.undo(named.call_id)
+    assert [(rig.root / name).read_text() for name in ("a", "d/b")] == ["one\n", "two\nx\n"]
+    await rig.history.undo(two.call_id, confirmed=True)
+    assert (rig.root / "d/b").read_text() == "two\n"
+    assert not (await rig.history.undo(one.call_id, confirmed=True))["undone"]
+
+
+async def test_what_a_sandbox_may_have_done_between_calls_is_undone_only_when_confirmed(rig):
+    rig.history.warm([rig.root], itertools.count().__next__)
+    await rig.run("true")
+    before = rig.tree()
+    rig.sh("rm a")
+    await rig.run("true")
+    [record] = rig.records
+    assert (record.call_id, record.cause, record.actor) == (None, "between calls", "person")
+    undo_id = re.search(r"orchestrator undo ([\w-]+)", record.note)[1]
+    assert not (await rig.history.undo(undo_id))["undone"]
+    await rig.history.undo(undo_id, confirmed=True)
+    assert rig.tree() == before
+
+
+def scramble(root, pick):
+    """One change to a tree of few names, so that changes meet."""
+    paths = sorted(path for path in root.rglob("*") if path.name != ".env" and path != root / "d")
+    folders = [root, *(path for path in paths if path.is_dir() and not path.is_symlink())]
+    old, new = pick.choice(paths or [root / "a"]), pick.choice(folders) / pick.choice(["a", "b", "c d", "é"])
+    content, is_link = pick.randbytes(pick.choice([0, 1, 50, 5000])), old.is_symlink()
+    actions = [
+        lambda: new.is_symlink() or new.write_bytes(content),
+        lambda: is_link or old.write_bytes(content),
+        lambda: is_link or old.chmod(pick.choice([0o700, 0o755, 0o711])),
+        new.mkdir,
+        lambda: new.symlink_to(pick.choice(["a", "nowhere", "c d"])),
+        lambda: old.rename(new),
+        lambda: shutil.rmtree(old) if old.is_dir() and not is_link else old.unlink(),
+    ]
+    with suppress(OSError):
+        pick.choice(actions)()
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_random_changes_are_undone_and_redone_byte_for_byte(rig, seed):
+    pick, done = random.Random(seed), []
+    (rig.root / "binary").unlink()
+    for _ in range(8):
+        before, watch = rig.tree(), await rig.begin("./script", cpu_time=itertools.count(0, 10**9).__next__)
+        for _ in range(pick.randint(1, 12)):
+            scramble(rig.root, pick)
+        await rig.history.after(watch)
+        done += [(watch.call_id, before, after)] if (after := rig.tree()) != before else []
+    undone = []
+    for call_id, before, after in reversed(done):
+        undone.append(((await rig.history.undo(call_id, confirmed=True))["undo_id"], after))
+        assert rig.tree() == before
+    for undo_id, after in reversed(undone):
+        await rig.history.undo(undo_id, confirmed=True)
+        assert rig.tree() == after
