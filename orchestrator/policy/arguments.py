@@ -196,7 +196,7 @@ class _Reader:
         if self.reads:
             return "list" if _LISTINGS.intersection(tool.words) and tool.verb != "read" else "read"
         if tool.is_git and role == "base":
-            return _GIT_KINDS.get(self.verb, "edit")
+            return "edit" if tool.only_unstages else _GIT_KINDS.get(self.verb, "edit")
         if role == "base":
             return "list" if tool.is_shell else "use"
         if tool.is_git:

@@ -42,6 +42,8 @@ def grade(server: Server, tool: Signature) -> Grade:
         return Grade("L1", f"{name} changes nothing")
     if tool.is_shell:
         return Grade("L2", f"{name} runs a shell command", by_command=True)
+    if tool.only_unstages:
+        return write_grade(server, tool, "write")
     hints = _hints(tool)
     sense = _sense(tool, hints)
     found = _by_sense(server, tool, sense, hints)

@@ -107,6 +107,12 @@ class Signature:
         return bool(on_files) and SENSE.get(self.verb) in ("write", "destroy")
 
     @cached_property
+    def only_unstages(self) -> bool:
+        """Whether this is a git reset that has no way to be hard."""
+        is_reset = self.is_git and self.verb == "reset" and self.description.lower().startswith("unstage")
+        return is_reset and bool(self.roles) and self.roles <= {"base", "path"}
+
+    @cached_property
     def offers_changes(self) -> bool:
         """Whether an `action` argument lists a choice that writes."""
         for name, schema in self.parameters.items():

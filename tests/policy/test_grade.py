@@ -114,6 +114,13 @@ def test_arguments_raise_the_grade(name, arguments, risk):
     assert judge(call(name, arguments)).risk == risk
 
 
+def test_a_reset_that_can_only_unstage_is_a_contained_write():
+    definition = {"description": "Unstages all staged changes", "annotations": DESTRUCTIVE}
+    unstage = call("git_reset", {"repo_path": "."}, **definition)
+    assert (judge(unstage).verdict, [each.kind for each in unstage.effects]) == ("allow", ["edit"])
+    assert judge(call("git_reset", {"repo_path": ".", "mode": "hard"}, **definition)).verdict == "ask"
+
+
 def test_overrides():
     graded = call("frobnicate", {}, {"tools": {"risk": {"*": "L3", "frobnicate": "L1"}}})
     assert (graded.tool.risk, judge(graded).reason) == ("L1", "its manifest grades frobnicate L1")

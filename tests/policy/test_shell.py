@@ -71,6 +71,8 @@ WRITES = [
     "autoflake --remove-all-unused-imports a.py",
     "dart run build_runner build --delete-conflicting-outputs",
     "pulumi env -h",
+    "npm r a",
+    "sqlite3 -header -csv -separator , app.db 'SELECT 1'",
     "xterm; train model; tool confirm",
     "npm pkg delete a",
     "dart pub remove a",
@@ -150,6 +152,13 @@ ASKS = [
     "git flow feature publish a",
     "git reset 1a2b3c4d",
     "git lfs prune",
+    "zip -d a.zip f",
+    "npm r -g a",
+    "cargo uninstall a",
+    "git undo",
+    "sqlite3 -cmd 'DROP TABLE t' a.db",
+    "sqlite3 -init a.sql a.db",
+    "duckdb -csv -c 'DELETE FROM t'",
     "lprm 12",
     "accounts groupdel a",
     "bfs . -empty -delete",
@@ -289,6 +298,11 @@ def test_the_commands_of_one_call_share_one_bound(arguments):
 def test_a_long_script_or_file_is_within_the_bound():
     assert shell("mkdir -p out && grep -n word src/a.py | sort > out/a.txt\n" * 100).verdict == "allow"
     assert shell("cat > a.py <<'E'\n" + "print('a line of a program')\n" * 2000 + "E\npython a.py").verdict == "allow"
+
+
+@pytest.mark.parametrize("command", ["sed -i.old s/a/b/ f", "sed --in-place=.old s/a/b/ f", "perl -pi.old -e s/a/b/ f"])
+def test_an_edit_in_place_names_its_backup(command):
+    assert [each.path for each in guard.shell_effects(command) if each.kind == "overwrite"] == ["f.old"]
 
 
 def test_a_deletion_is_the_same_effect_however_it_is_made():

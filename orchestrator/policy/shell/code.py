@@ -99,6 +99,13 @@ def scan(command: Command, source: str) -> None:
     return None
 
 
+def _backs_up(command: Command, args: list[str], files: list[str]) -> None:
+    """`-i.bak` keeps each file's old text under that suffix."""
+    for word in args:
+        if word.startswith(("-i.", "-pi.", "--in-place=.")):
+            command.writes([file + word[word.index(".") :] for file in files])
+
+
 @programs("python pypy node nodejs perl ruby php lua rscript osascript pwsh")
 def _interpreter(command: Command) -> None:
     python, inline = command.name.startswith("py"), "-r" if command.name == "php" else "-e -E --eval"
@@ -125,6 +132,7 @@ def _interpreter(command: Command) -> None:
     command.runs()
     if in_place:
         command.writes(options.operands, "edit")
+        _backs_up(command, args, options.operands)
     elif sources:
         command.reads(options.operands)
     else:
@@ -155,11 +163,13 @@ def _awk(command: Command) -> None:
 
 @programs("sed gsed")
 def _sed(command: Command) -> None:
-    command.args = [word[:2] if word.startswith("-i.") else word for word in command.args if word]
+    args = command.args
+    command.args = [word[:2] if word.startswith("-i.") else word for word in args if word]
     options = command.options("-e -f -l --expression --file")
     given = options.has("-e -f --expression --file")
     files = options.operands[0 if given else 1 :]
     command.writes(files, "edit") if options.has("-i -I --in-place") else command.reads(files)
+    _backs_up(command, args, files)
     for source in options.values("-e --expression") if given else options.operands[:1]:
         command.shell.budget.spend(source.count(";"))
         if not _SED_PLAIN.fullmatch(_SED_LABEL.sub(r"\1;", source)):

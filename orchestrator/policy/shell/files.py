@@ -134,7 +134,7 @@ def _zip(command: Command) -> None:
     if "-x" in command.args:
         del command.args[command.args.index("-x") :]
     options = command.options()
-    command.writes(options.operands[:1], "edit")
+    command.writes(options.operands[:1], "edit", "L3" if options.has("-d --delete") else "L2")
     command.reads(options.operands[1:])
     if options.has("-m --move"):
         command.deletes(options.operands[1:], recursive=True)

@@ -69,7 +69,7 @@ def _extension(command: Command, options: Options) -> None:
     """One that git lacks or that is seldom used, such as `git delete-branch`, is judged by its words."""
     _write(command, options)
     said = words(" ".join([command.name, *filter(str.isalpha, options.operands[:2])])[:200])
-    tooling.judge_verbs(command, said + ["discard"] * options.has("--hard --delete"))
+    tooling.judge_verbs(command, said + ["discard"] * (options.has("--hard --delete") or "undo" in said))
 
 
 def _discard(command: Command, paths: list[str], safer: str = _STASH) -> None:

@@ -29,9 +29,9 @@ _DESTROYING_FLAGS = vocabulary(
     """--delete --remove --remove-all --purge --prune --wipe --erase --destroy --drop --uninstall --kill --hard
     --force-reset --accept-data-loss --publish --upload --push -delete -remove -purge -erase -kill"""
 )
-_JOINED = re2.compile(r".{2,}(remove|delete|purge|prune|wipe|publish|destroy)|.*[^aeiouy](rm)|.+[^o](del)|.+[^s](kill)")
+_JOINED = re2.compile(r".{2,}(remove|delete|purge|prune|wipe|publish|destroy)|.*[^aeiouy](rm)|.+[^o](del)|.*[^s](kill)")
 """A verb at the end of one word, as in `ipcrm` and `userdel`, but not `terraform` or `model`."""
-_LONGER_FLAGS = ("--delete-", "--purge-", "--wipe-", "--erase-", "--destroy-", "--drop-d", "--drop-t")
+_LONGER_FLAGS = ("--delete-", "--purge-", "--wipe-", "--erase-", "--destroy-", "--drop-d", "--drop-t", "--drop-s")
 _TELLING_NAMES = vocabulary("dropdb dropuser destroy wipe nuke purge deploy publish")
 """In a script's own name, milder verbs say little: `remove_duplicates.py`."""
 _CHECKS = vocabulary("test tests pytest jest vitest rspec mocha tox lint check")
@@ -99,7 +99,7 @@ def _told(command: Command) -> list[str]:
     said += [word for word in named if word in _DESTROYS and command.name != "reset"]
     joined = map(_JOINED.fullmatch, said[:2] + ([] if extension or command.name == "colrm" else program[:4]))
     said += ["".join(filter(None, found.groups())) for found in joined if found]
-    said += ["publish"] * (command.name in ("semantic-release", "release-it"))
+    said += ["publish"] * (command.name in ("semantic-release", "release-it", "mosquitto_pub", "surge"))
     return said + [word for word in program if word in _TELLING_NAMES]
 
 
@@ -130,6 +130,9 @@ def _may_be_a_file(word: str) -> bool:
 def _packages(command: Command) -> None:
     options = command.options("-C -w --prefix --filter --cwd --directory --project", stop=True)
     action, *rest = options.operands or [""]
+    if command.name == "npm" and action in ("r", "un"):
+        action = "uninstall"
+    is_global = {"-g", "--global", "--all"} & {*command.args} or (command.name == "cargo" and action == "uninstall")
     if action in _RUNNERS and (action != "run" or command.name in ("uv", "poetry", "pipenv", "pipx", "pdm", "conda")):
         command.args = rest
         _runner(command)
@@ -141,7 +144,7 @@ def _packages(command: Command) -> None:
         or (not action and options.has("--version -v -V"))
     ):
         return
-    elif action in ("remove", "rm", "uninstall", "prune", "cache", "pip") and not {"-g", "--global", "--all"} & {*rest}:
+    elif action in ("remove", "rm", "uninstall", "prune", "cache", "pip") and not is_global:
         command.runs()  # A project's dependencies can be installed again.
     elif action in ("pkg", "source", "config"):
         command.runs()  # These edit the project's own settings.
@@ -165,7 +168,7 @@ def _runner(command: Command) -> None:
 
 
 _REMOVING_FLAGS = {
-    **dict.fromkeys(("pacman", "yay", "paru", "pacaur", "pikaur", "trizen", "aura"), "-R --remove"),
+    **dict.fromkeys(("pacman", "yay", "paru", "pacaur", "pikaur", "trizen", "aura", "yaourt"), "-R --remove"),
     "dpkg": "-r -P --remove --purge",
     "rpm": "-e --erase",
     "nix-env": "-e --uninstall --delete-generations",
@@ -268,10 +271,15 @@ def _remote(command: Command) -> None:
 @programs("psql mysql mariadb sqlite duckdb sqlcmd clickhouse-client mongo mongosh")
 def _database(command: Command) -> None:
     command.runs()
-    options = command.options("-c -e -q -Q -f -h -U -u -d -P --command --execute --query --eval --file")
-    scripts = options.values("-c -e -q -Q --command --execute --query --eval")
-    scripts += options.operands[1:] if command.name.startswith(("sqlite", "duckdb")) else []
-    scripts += [UNKNOWN] * options.has("-f --file") + ([command.stdin] if command.stdin else [])
+    embedded = command.name.startswith(("sqlite", "duckdb"))
+    if embedded:  # Their long options have one dash.
+        command.args = [
+            f"-{word}" if word[:1] == "-" and word[1:].isalpha() and word[2:] else word for word in command.args
+        ]
+    inline = "-c -e -q -Q --command --execute --query --eval" + " -s --cmd" * embedded
+    options = command.options(f"{inline} -f -h -U -u -d -P --file --init --separator --newline --nullvalue")
+    scripts = options.values(inline) + (options.operands[1:] if embedded else [])
+    scripts += [UNKNOWN] * options.has("-f --file --init") + ([command.stdin] if command.stdin else [])
     for script in scripts:
         if not is_known(script[:1]):
             command.does("sql", "L3", "runs SQL that does not show in the command", action="other")
