@@ -54,19 +54,19 @@ def _with_value(text: str, key: str, value: Any) -> str:
     root = next(document for document in yaml.compose_all(text, yaml.SafeLoader) if document.value != "")
     for name, old in root.value:
         if name.value == key:
-            return text[: name.start_mark.index] + entry + text[_end(old) :]
-    end = _end(root.value[-1][1])
-    if root.flow_style:
+            return text[: name.start_mark.index] + entry + text[_end(old, text) :]
+    end = _end(root.value[-1][1], text)
+    if isinstance(root, yaml.CollectionNode) and root.flow_style:
         return f"{text[:end]}, {entry}{text[end:]}"
     newline = "\r\n" if "\r\n" in text else "\n"
     end = len(text) if (found := text.find(newline, end)) < 0 else found
     return f"{text[:end]}{newline}{' ' * root.value[0][0].start_mark.column}{entry}{text[end:]}"
 
 
-def _end(node: yaml.Node) -> int:
+def _end(node: yaml.Node, text: str) -> int:
     """Where a value's own text ends. The parser takes a block to run on to the next key."""
     if isinstance(node, yaml.CollectionNode) and not node.flow_style:
         last = node.value[-1]
-        return _end(last[1] if isinstance(node, yaml.MappingNode) else last)
-    own = node.end_mark.buffer[node.start_mark.index : node.end_mark.index]
+        return _end(last[1] if isinstance(node, yaml.MappingNode) else last, text)
+    own = text[node.start_mark.index : node.end_mark.index]
     return int(node.start_mark.index) + len(own.rstrip())
