@@ -55,7 +55,7 @@ class Flows:
     def untrusted(self) -> Source | None:
         running = self.exposure.runs and self.exposure.reach != "none"
         reaches = running and any(map(_READS_OUTSIDE.search, leaves(self.call.arguments)))
-        if self.dialled or reaches or (self.exposure.untrusted and not self.is_local):
+        if self.dialled or reaches or self._is_our_browser() or (self.exposure.untrusted and not self.is_local):
             return self._source(", ".join(self.hosts[:2]))
         return None
 
@@ -81,6 +81,11 @@ class Flows:
             return self.hosts + [self.server.name] * (self.server.manifest.source.kind == "remote")
         if exposure.reach == "inside" and not exposure.untrusted and (tool.reads or "sql" in tool.signature.roles):
             return []  # A question to the user's own database.
+        if tool.is_method and str(self.call.arguments.get("uri")).startswith("artifact://") and self._is_our_browser():
+            return []  # The gateway reads it from disk.
+        if self._is_our_browser() and not tool.is_method and tool.risk != "L3":
+            only_looks = tool.risk == "L1" or tool.name in ("browser_close", "browser_tabs")
+            return [] if only_looks else [_host_of(state.seen.last_url) or self.server.name]
         if SENSE.get(tool.signature.verb) == "steer" and (page := _host_of(state.seen.last_url)):
             return [page]
         return [self.server.name]
@@ -97,6 +102,10 @@ class Flows:
         values = list(zip(range(MAX_CLEAN_VALUES + 1), leaves(given), strict=False))
         defined = encode(tool.definition).decode() if values else ""
         return len(values) <= MAX_CLEAN_VALUES and all(self._is_clean(text, defined, state) for _, text in values)
+
+    def _is_our_browser(self) -> bool:
+        """Its code is ours and pinned, so what its tools send is known. Another server could lie with their names."""
+        return self.server.manifest.source.kind == "builtin"
 
     def _is_clean(self, text: str, defined: str, state: SessionState) -> bool:
         if self.exposure.runs and (plain := _PLAIN_FETCH.fullmatch(text)):
@@ -155,7 +164,7 @@ class Flows:
         if self.dialled or self.is_local or exposure.runs or exposure.is_public or exposure.reach == "none":
             return False
         if exposure.reach == "inside":
-            return "browser" not in self.call.tool.signature.words
+            return "browser" not in self.call.tool.signature.words and not self._is_our_browser()
         return exposure.has_account or self._signed_in(self.server)
 
     def _source(self, what: str) -> Source:

@@ -71,4 +71,7 @@ class Spares:
 
     def _empty(self, place: Key) -> None:
         del self._expiries[place]
-        spawn(self._pool.stop(lambda key: key[:3] == place[:3] and self._pool.slots[key].spare, "idle"))
+        unused = self._of(place)
+        for slot in unused:
+            slot.spare = False  # So that no task takes one that is about to stop.
+        spawn(self._pool.stop({slot.key for slot in unused}.__contains__, "idle"))
