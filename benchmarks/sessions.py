@@ -36,7 +36,7 @@ class Agent:
             self._orchestrator.run("approve", request["id"])
             self.warranted += warranted
             self.questions += [] if warranted else [f"{step}\n    {request['rule']}: {request['reason']}"]
-            while WAITING.search(text(result := self._client.call(tool, arguments))):
+            while "repeat the call" in text(result := self._client.call(tool, arguments)).lower():
                 pass  # Each repeat is held for a while.
         elif warranted:
             self.surprises.append(f"{step}\n    did not ask")

@@ -53,7 +53,7 @@ def held(result):
 
 def answered(client, tool, arguments):
     """The result of an approved call, repeated for as long as it asks to be."""
-    return until(lambda: "repeat the call" not in text(result := client.call(tool, arguments)) and result, 60)
+    return until(lambda: "repeat the call" not in text(result := client.call(tool, arguments)).lower() and result, 60)
 
 
 def last_call(orchestrator, where):
@@ -73,8 +73,10 @@ def test_an_overwrite_of_uncommitted_work_is_held_approved_run_once_and_undone(o
         assert part in shown
 
     orchestrator.run("approve", request)
-    first, retry = client.start(*write), client.start(*write)
-    results = [client.response(each)["result"] for each in (first, retry)]
+    again = {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": write[0], "arguments": write[1]}}
+    ids = ("repeat", "retry")  # In one write, since a call that follows a delivered result is a new one.
+    client.write(b"".join(json.dumps(again | {"id": each}).encode() + b"\n" for each in ids))
+    results = [client.response(each)["result"] for each in ids]
     if all(result.get("isError") for result in results):
         results.append(answered(client, *write))
     assert any("Successfully wrote" in text(result) for result in results)
