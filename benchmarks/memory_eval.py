@@ -55,8 +55,8 @@ async def pairs(part=None):
     return counts, wrong
 
 
-async def recall(part):
-    counts, wrong, data = Counter(), [], sample(f"recall-{part}")
+async def recall(name):
+    counts, wrong, data = Counter(), [], sample(f"recall-{name}")
     with tempfile.TemporaryDirectory() as folder:
         async with opened(folder) as rig:
             ids = [rig.add(text)["id"] for text, *_ in data["memories"]]
@@ -92,13 +92,14 @@ async def main():
             from orchestrator.memory.embedding import Embedder
 
             Embedder(model.chosen())
-        counts, wrong = await recall(options.part or "held-out")
-        print(
-            f"{'lexical' if counts['lexical'] else 'hybrid'} recall@5 {share(counts, 'related', 'right')},"
-            f" with {counts['related hits'] / counts['related']:.1f} results a query;"
-            f" unrelated queries with no result {share(counts, 'unrelated', 'right')}"
-        )
-        print(*wrong * options.show, sep="\n")
+        for name in ("tuning", "tuning-2", "tuning-3") if options.part == "tuning" else ("held-out",):
+            counts, wrong = await recall(name)
+            print(
+                f"{name}: {'lexical' if counts['lexical'] else 'hybrid'} recall@5 {share(counts, 'related', 'right')},"
+                f" with {counts['related hits'] / counts['related']:.1f} results a query;"
+                f" unrelated queries with no result {share(counts, 'unrelated', 'right')}"
+            )
+            print(*wrong * options.show, sep="\n")
 
 
 if __name__ == "__main__":

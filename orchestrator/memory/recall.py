@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 import msgspec
 
 from orchestrator.audit.memory_records import EVERYWHERE, Memory
+from orchestrator.memory import glossary
 from orchestrator.memory.store import Store, label, text_of
+from orchestrator.policy.verbs import vocabulary
 from orchestrator.protocol import ranking
 
 MAX_QUERY = 1000
-MAX_TERMS = 16
+MAX_TERMS, MAX_TOPICS = 16, 6
 COMMON = 256
 """A word in this many memories says little, and no more of them are read, so that time does not grow with the store."""
 CANDIDATES = 30
@@ -19,15 +21,22 @@ K1, B, USUAL_WORDS = 1.2, 0.5, 16
 """BM25's constants, and the length of a typical memory."""
 UNSEEN_PAIR = 0.3
 """Chinese is indexed by pairs of characters, and a pair that no memory has mostly straddles two words."""
-LEXICAL_SHARE = 0.4
+EVERYDAY = 0.3
+"""The weight of a word that any task may have. A store of a few memories is too small to show that it is common."""
+LEXICAL_SHARE = 0.8
 """What matching every word of the query adds to the cosine."""
-TOPIC_SHARE = 0.3
+TOPIC_SHARE = 0.4
 """What a query's likeness to software work adds. Everyday words in an unrelated query meet a memory by chance."""
-RELEVANT = 0.4
+RELEVANT = 0.47
 RELEVANT_BY_WORDS = 0.25
-"""What the best result needs, with a model and without. From benchmarks/samples/memory-recall-tuning.yaml."""
-NEAR_BEST = 0.5
+"""What the best result needs, with a model and without. From benchmarks/samples/memory-recall-tuning*.yaml."""
+NEAR_BEST = 0.4
 """A result with less than this share of the best score is noise beside it."""
+
+_EVERYDAY = vocabulary(
+    """add new create make write use using run set get put change fix implement generate keep go list work
+    after before not no never without all every"""
+)
 
 Similar = Callable[[str, Sequence[str], Collection[int] | None, Collection[int]], tuple[dict[int, float], float]]
 
@@ -74,11 +83,12 @@ def search(store: Store, query: Query, similar: Similar | None) -> list[Hit]:
 
 def _word_shares(store: Store, text: str, within: str, most: int) -> dict[int, float]:
     """For the best matches, the share of the query's inverse document frequency that each has."""
-    terms = [f'words:"{term}"' for term in ranking.terms(text)[:MAX_TERMS]]
+    words = ranking.terms(text)[:MAX_TERMS] + ranking.terms(glossary.topics(text))[:MAX_TOPICS]
+    terms = {f'words:"{word}"': EVERYDAY if word in _EVERYDAY else 1 for word in words}
     total = max(store.db.execute("SELECT max(n) FROM memories").fetchone()[0] or 0, 20)
     postings = {term: _matches(store, f"{term} AND {within}", COMMON) for term in terms}
     weights = {
-        term: _idf(total, len(found)) * (1 if found or term.isascii() else UNSEEN_PAIR)
+        term: _idf(total, len(found)) * (terms[term] if found or term.isascii() else UNSEEN_PAIR)
         for term, found in postings.items()
     }
     scores: Counter[int] = Counter()

@@ -11,11 +11,11 @@ import msgspec
 
 from orchestrator.audit.memory_records import EVERYWHERE, Act, Memory
 from orchestrator.config.home import Home
-from orchestrator.memory import acts, strength
+from orchestrator.memory import acts, glossary, strength
 from orchestrator.memory.acts import Deed
 from orchestrator.protocol import ranking
 
-VERSION = 1
+VERSION = 3
 """Raise this when the tables, the anchors or the keys change. The store is then rebuilt from the journal."""
 MAX_PENDING = 10_000
 """Calls kept for an answer that may still come."""
@@ -96,7 +96,7 @@ class Store:
                 number = row[0]
             else:
                 self._unindex(row[0], before)
-        digest = hashlib.sha256(memory.content.encode()).digest()[:16]
+        digest = hashlib.sha256(glossary.explained(memory.content).encode()).digest()[:16]
         values = (
             number,
             memory.id,
@@ -175,7 +175,7 @@ class Store:
         rows = ((memory.workspace, acts.anchor(act), number, act.action, act.target) for act in memory.applies)
         self.db.executemany("INSERT OR IGNORE INTO acts VALUES (?, ?, ?, ?, ?)", rows)
         labels = [label("scope", memory.workspace), *(label("tag", tag) for tag in memory.tags)]
-        words = " ".join(ranking.words(text_of(memory)))
+        words = " ".join(ranking.words(glossary.explained(text_of(memory))))
         self.db.execute("INSERT INTO texts (rowid, words, labels) VALUES (?, ?, ?)", (number, words, " ".join(labels)))
 
     def _unindex(self, number: int, memory: Memory) -> None:

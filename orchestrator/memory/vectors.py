@@ -8,12 +8,15 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from orchestrator.config.home import Home
+from orchestrator.memory import glossary
 from orchestrator.memory.embedding import Embedder
 from orchestrator.memory.store import Store
 
 SHORTLIST = 400
 """Found by Hamming distance, which takes a thirtieth of the memory traffic, and then scored in full."""
 NEAREST = 50
+HUB_SHARE = 0.2
+"""What a memory loses for its likeness to software work at large, which brings it near to every such query."""
 _SCALE = 400
 """No component of these unit vectors comes near 127 / 400."""
 _SOFTWARE_WORK = (
@@ -67,7 +70,8 @@ class Vectors:
         self, query: str, scopes: Sequence[str], among: Collection[int] | None, also: Collection[int]
     ) -> tuple[dict[int, float], float]:
         """The query's cosines: with the nearest memories and those in `also`, by number; and with software work."""
-        [vector] = self._embedder.embed([query])
+        [asked] = self._embedder.embed([query])
+        vector = asked - HUB_SHARE * self._topic
         allowed = np.isin(self._scope_of, [self._scopes.get(scope, -1) for scope in scopes])
         if among is not None:
             allowed &= np.isin(self._numbers, list(among))
@@ -80,12 +84,12 @@ class Vectors:
         places = places[np.argsort(self._vectors[places] @ vector)[-NEAREST:]]
         places = np.union1d(places, np.flatnonzero(np.isin(self._numbers, list(also))))
         cosines = self._vectors[places] @ vector / _SCALE
-        return dict(zip(self._numbers[places].tolist(), cosines.tolist(), strict=True)), float(self._topic @ vector)
+        return dict(zip(self._numbers[places].tolist(), cosines.tolist(), strict=True)), float(self._topic @ asked)
 
     def _embed(self, rows: list[tuple[int, str, bytes]]) -> None:
         memories = self._store.numbered(row[0] for row in rows)
         rows = [row for row in rows if row[0] in memories]
-        vectors = quantised(self._embedder.embed([memories[row[0]].content for row in rows]))
+        vectors = quantised(self._embedder.embed([glossary.explained(memories[row[0]].content) for row in rows]))
         with self._cache:
             pairs = ((row[2], vector.tobytes()) for row, vector in zip(rows, vectors, strict=True))
             self._cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", pairs)

@@ -121,8 +121,8 @@ async def test_recall_is_filtered_and_prefers_nothing_to_noise(rig):
     rig.add("数据库迁移之前必须先备份", tags=["DB"])
     rig.add("Database backups go to the archive bucket", tags=["ops"])
     assert "备份" in await rig.tool("recall", query="数据库迁移", tags=["db"])
-    assert "bucket" in await rig.tool("recall", query="backup of the databases")
-    for arguments in ({"query": "backups", "tags": ["db"]}, {"query": "sourdough"}, {"query": '" OR * NEAR('}):
+    assert "bucket" in await rig.tool("recall", query="the archived buckets")
+    for arguments in ({"query": "bucket", "tags": ["db"]}, {"query": "sourdough"}, {"query": '" OR * NEAR('}):
         assert await rig.tool("recall", **arguments) == "No relevant memories."
     assert await rig.tool("recall", Session(rig.repository("other")), query="backups") == "No relevant memories."
     assert [row["use_count"] for row in rig.rows()] == [1, 1]

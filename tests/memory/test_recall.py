@@ -56,3 +56,17 @@ async def test_without_a_model_recall_is_lexical_and_says_why(tmp_path, monkeypa
 async def test_every_sampled_repeat_is_caught_and_no_near_miss():
     counts, wrong = await memory_eval.pairs()
     assert (wrong, counts["repeats caught"]) == ([], 104)
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [("Use pnpm here", "package manager"), ("迁移之前先备份", "migration"), ("Rebase before merging", "变基")],
+)
+async def test_the_glossary_joins_a_tool_to_its_job_and_chinese_to_english(rig, text, query):
+    rig.add(text)
+    assert await found(rig, query) == [text]
+
+
+async def test_an_everyday_verb_alone_is_no_match(rig):
+    rig.add("Never write to the shared volume")
+    assert await found(rig, "write a haiku about autumn") == []

@@ -1,0 +1,94 @@
+# Memories, each with two queries that should find it, and queries that should find nothing, all about software.
+# Model-labelled, and used for tuning. All memories are in the store at once.
+memories:
+- ["Use yarn workspaces commands from the root; npm creates a stray package-lock.json", "npm install lodash", "add a package to the monorepo"]
+- ["Do not delete fixtures/golden.db. An agent deleted it, and the user put it back by hand.", "clean up leftover sqlite files", "rm fixtures/golden.db"]
+- ["eslint --fix is safe, but prettier must not be run on the legacy/ folder", "format the javascript code", "lint errors"]
+- ["tox -e py312 runs the whole matrix step that CI runs", "reproduce the CI failure locally", "run tests on python 3.12"]
+- ["Permission denied on docker.sock means that you need the rootless context", "Got permission denied while trying to connect to the Docker daemon socket", "docker 没有权限"]
+- ["Do not update the table prices. The user denied it: finance owns it", "change a product's price in the database", "UPDATE prices SET amount = 0"]
+- ["接口必须做幂等，用请求头里的 Idempotency-Key", "handle duplicate POST requests", "防止重复提交"]
+- ["Use loguru for logging and never print", "add debug output to the importer", "打日志用什么"]
+- ["The user dislikes one-letter variable names and abbreviations", "naming preferences", "rename variables for readability"]
+- ["Prisma client must be regenerated with npx prisma generate after editing the schema", "Property 'invoice' does not exist on type PrismaClient", "I changed the ORM schema, what next"]
+- ["Hotfixes branch from the latest tag and are cherry-picked back to develop", "urgent fix for production", "紧急修复的分支流程"]
+- ["Never run ansible-playbook without --check first", "apply the playbook to the servers", "ansible dry run"]
+- ["Forms are validated with zod schemas shared between client and server", "validate the fields of the signup form", "表单校验"]
+- ["不要用 SELECT *，明确写出需要的列", "write a SQL query for the report", "select all columns"]
+- ["Too many open files in the test run is fixed by ulimit -n 4096", "OSError: [Errno 24] Too many open files", "EMFILE during tests"]
+- ["Async code must not call time.sleep or blocking IO; use anyio", "wait two seconds inside a coroutine", "event loop is blocked"]
+- ["Storybook stories are required for every shared component", "create a new reusable Button component", "storybook"]
+- ["The maven build needs -DskipITs offline, because the integration tests download images", "mvn verify hangs", "build the java project without network"]
+- ["Colours come from the design tokens in theme.ts; no hex values in components", "change the background colour of the header", "颜色值写在哪"]
+- ["RabbitMQ 消费者必须手动 ack，失败的消息进死信队列", "message consumer error handling", "死信队列"]
+- ["Ask before closing or commenting on other people's GitHub issues", "close stale issues", "reply to the bug report on github"]
+- ["Submodules must be updated with git submodule update --init after a checkout", "third_party folder is empty after cloning", "子模块"]
+- ["dbt models are tested with dbt build --select state:modified+", "check my changes to the analytics models", "dbt test"]
+- ["Use polars rather than pandas for new data pipelines", "load a big parquet file into a dataframe", "pandas groupby"]
+- ["The CDN caches static files for a year, so file names need a content hash", "users still see the old javascript after deploy", "静态资源缓存"]
+- ["Do not run git reset. The user chose the safer way: stash the changes first.", "git reset --hard HEAD~1", "throw away my local changes"]
+- ["Unsafe Rust needs a SAFETY comment and a second reviewer", "dereference a raw pointer", "unsafe block"]
+- ["用户输入的 HTML 要用 DOMPurify 过滤", "render user comments with dangerouslySetInnerHTML", "XSS 防护"]
+- ["Mock the clock with freezegun; tests must not depend on today's date", "test fails at the end of the month", "mock datetime.now"]
+- ["CMake builds go in build/, out of the source tree, with the Ninja generator", "compile the C++ library", "cmake configure"]
+- ["Lambda functions time out after 30 seconds; long work goes to Step Functions", "Task timed out after 30.03 seconds", "serverless function runs too long"]
+- ["Dockerfiles use the distroless base image and a non-root user", "containerize the new service", "基础镜像用哪个"]
+- ["The MySQL connection pool holds 20 connections; close sessions in a finally block", "QueuePool limit of size 20 overflow reached", "数据库连接池耗尽"]
+- ["Do not edit CODEOWNERS. An agent changed it, and the user undid that.", "add myself as a code owner", "CODEOWNERS"]
+- ["TODO comments need a ticket number", "leave a todo for later", "待办注释"]
+- ["CocoaPods is gone; iOS dependencies use Swift Package Manager", "pod install", "add a library to the iPhone app"]
+- ["Vue 组件用组合式 API 和 script setup", "write a new vue component", "options API or composition API"]
+- ["gRPC calls need a deadline of at most two seconds", "DEADLINE_EXCEEDED from the inventory service", "rpc timeout"]
+- ["Model checkpoints are saved to /mnt/ckpt, because the home disk is small", "No space left on device while training", "模型权重保存在哪"]
+- ["Never use any in TypeScript; use unknown and narrow it", "TS7006: Parameter implicitly has an 'any' type", "type an untyped API response"]
+- ["The user wants tests written before the fix for every bug", "fix the off-by-one bug in the parser", "TDD"]
+- ["Rate limits are set per API key in the Kong gateway, not in the app", "throttle abusive clients", "限流在哪配置"]
+- ["Ruby gems are installed with bundle install --path vendor/bundle", "Could not find gem 'rails'", "set up the ruby project"]
+- ["事务里不要调用外部 HTTP 接口", "call the shipping API inside a database transaction", "长事务"]
+- ["Shell scripts start with set -euo pipefail and pass shellcheck", "write a bash script for the deploy", "shell 脚本规范"]
+- ["SSO goes through Keycloak; do not build a login form", "add user authentication", "单点登录"]
+- ["Do not contact api.openai.com. The user denied it: use the local model", "call the OpenAI API to summarise the text", "which LLM provider"]
+- ["Dependabot PRs for patch versions may be merged without review", "merge the dependency update", "dependabot"]
+- ["Circular imports between models and services are avoided with TYPE_CHECKING", "ImportError: cannot import name from partially initialized module", "循环引用"]
+- ["Load tests run with k6 against the perf environment only", "benchmark the API under heavy traffic", "压测"]
+unrelated:
+- implement Dijkstra's shortest path
+- css grid versus flexbox
+- what is a closure
+- 红黑树的插入
+- reverse a linked list
+- set up a WireGuard tunnel
+- emacs org mode agenda
+- generate a QR code
+- 怎么实现拖拽排序
+- WebGL texture is black
+- explain the CAP theorem
+- resize a PNG with ImageMagick
+- 操作系统的页面置换算法
+- write a chrome extension
+- Kotlin sealed classes
+- calculate a CRC32 checksum
+- PowerShell list running processes
+- 蓝牙低功耗协议
+- DNS record for a subdomain
+- add keyboard shortcuts to the editor
+- speech recognition library
+- 如何实现一个布隆过滤器
+- matplotlib subplot spacing
+- smart contract gas fees
+- export a calendar as an ics file
+- floating point rounding modes
+- 微信扫码支付回调
+- infinite scroll on the feed page
+- PHP array functions
+- stack overflow in a recursive descent parser
+- systemd unit restart policy
+- 地图坐标转换
+- zip a directory
+- sort a dictionary by value
+- Fortran array slicing
+- push notifications with Firebase
+- 多线程死锁怎么排查
+- FPGA timing constraints
+- fuzzy string matching
+- RSS feed for the blog
