@@ -1,11 +1,12 @@
 """What happens to memories. Each change is journalled as the whole memory, so its last record is its state."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
 from orchestrator.audit.records import Record
-from orchestrator.audit.table import Table
+from orchestrator.audit.table import Table, staged
 
 Stance = Literal["follow", "avoid", "confirm"]
 Source = Literal[
@@ -68,4 +69,23 @@ _LATEST = """
         use_count, repeats, state, personal, nullif(superseded_by, '') AS superseded_by, ts AS changed
     FROM memory_changes QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts DESC) = 1 AND state != 'forgotten'"""
 
-TABLES = [Table("memory_changes", Memory, leading="ts id change", derived={"memories": _LATEST})]
+
+class _Changes(Table):
+    """No version of a forgotten memory keeps its content."""
+
+    def load(self) -> Iterator[str]:
+        yield from super().load()
+        yield f"""
+            UPDATE store.{self.name} SET content = '', tags = '[]', applies = '[]'
+            WHERE id IN (SELECT id FROM {staged(self.row)} WHERE state = 'forgotten')"""
+
+    def view(self, earlier: str | None = None) -> str:
+        """The earlier database cannot be updated, and may not have heard of the forgetting yet."""
+        rows = f"{earlier}.store.{self.name}"
+        gone = f"id IN (SELECT id FROM store.{self.name} WHERE state = 'forgotten')"
+        emptied = f"""(SELECT * REPLACE (if({gone}, '', content) AS content,
+            if({gone}, '[]', tags)::JSON AS tags, if({gone}, '[]', applies)::JSON AS applies) FROM {rows})"""
+        return super().view(earlier).replace(rows, emptied)
+
+
+TABLES: list[Table] = [_Changes("memory_changes", Memory, leading="ts id change", derived={"memories": _LATEST})]

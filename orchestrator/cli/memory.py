@@ -88,6 +88,7 @@ def _forget(home: Home, options: Namespace) -> None:
         return print_json(rows)
     for row in rows:
         print(one_line(f"Forgot {row['id']}: {row['content']}"))
+    print("The text is still in the journal's files, in logged calls that quoted it, and in any exported file.")
     return None
 
 

@@ -19,6 +19,7 @@ from orchestrator.policy.paths import inside
 ANY = "*"
 _LOSES = "delete wipe clean"
 _REPLACES = f"{_LOSES} overwrite discard"
+_CHANGES_ROWS = "sql-delete sql-empty sql-update sql-update-all sql-insert"
 
 ACTIONS: dict[str, tuple[str, str, str]] = {
     # What a memory can be about: its family, its verb, and the deeds that are a case of it.
@@ -30,16 +31,19 @@ ACTIONS: dict[str, tuple[str, str, str]] = {
     "discard": ("file", "discard uncommitted changes in", "discard"),
     "clean": ("file", "remove untracked files in", "clean"),
     "push": ("branch", "push to", "push force-push"),
+    "commit": ("branch", "commit to", "commit"),
     "force-push": ("branch", "force-push to", "force-push"),
     "delete-branch": ("branch", "delete the branch", "delete-branch"),
     "rewrite": ("branch", "rewrite the history of", "rewrite"),
     "sql-drop": ("table", "drop the table", "sql-drop"),
-    "sql-delete": ("table", "delete from the table", "sql-delete sql-drop"),
-    "sql-update": ("table", "update the table", "sql-update"),
+    "sql-delete": ("table", "delete from the table", "sql-delete sql-empty sql-drop"),
+    "sql-empty": ("table", "delete every row of the table", "sql-empty sql-drop"),
+    "sql-update": ("table", "update the table", "sql-update sql-update-all"),
+    "sql-update-all": ("table", "update every row of the table", "sql-update-all"),
     "sql-insert": ("table", "insert into the table", "sql-insert"),
     "sql-alter": ("table", "alter the table", "sql-alter sql-drop"),
     "sql-create": ("table", "create the table", "sql-create"),
-    "sql-write": ("table", "change the table", "sql-drop sql-delete sql-update sql-insert sql-alter sql-other"),
+    "sql-write": ("table", "change the table", f"{_CHANGES_ROWS} sql-drop sql-alter sql-other"),
     "sql-read": ("table", "read the table", "sql-read"),
     "send": ("host", "send data to", "send"),
     "fetch": ("host", "contact", "fetch send"),
@@ -87,6 +91,8 @@ def anchor(act: Act) -> str:
         return f"{family}:{head} {words[-1] if words else ''}"
     if family == "table":
         return f"table:{target.rpartition('.')[2]}"
+    if family == "host":
+        return f"host:{target.partition('/')[0]}"
     return f"{family}:{ANY if family == 'branch' and _is_wild(target) else target}"
 
 
@@ -101,8 +107,8 @@ def anchors(deed: Deed) -> list[str]:
         head, *words = target.split()
         return [f"{family}:{head} {word}" for word in ("", *words)]
     if family == "host":
-        labels = target.split(".")
-        return [f"host:{target}", *(f"host:{'.'.join([ANY, *labels[at:]])}" for at in range(len(labels) + 1))]
+        labels = (host := target.partition("/")[0]).split(".")
+        return [f"host:{host}", *(f"host:{'.'.join([ANY, *labels[at:]])}" for at in range(len(labels) + 1))]
     return [f"{family}:{target.rpartition('.')[2] if family == 'table' else target}", f"{family}:{ANY}"]
 
 
@@ -130,8 +136,14 @@ def covers(act: Act, deed: Deed) -> bool:
     if family == "table":  # A name with no schema may be in any.
         return f".{mine}".endswith(f".{theirs}") or f".{theirs}".endswith(f".{mine}")
     if family == "host":
-        return mine.startswith("*.") and f".{theirs}".endswith(mine[1:])
+        return _covers_address(mine, theirs)
     return _fits(mine, theirs)
+
+
+def _covers_address(mine: str, theirs: str) -> bool:
+    (host, _, path), (other, _, other_path) = mine.partition("/"), theirs.partition("/")
+    same_host = host == other or (host.startswith("*.") and f".{other}".endswith(host[1:]))
+    return same_host and (not path or f"{other_path}/".startswith(f"{path}/"))
 
 
 def _covers_path(mine: str, theirs: str, deed: Deed) -> bool:

@@ -2,8 +2,12 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
+import msgspec
 import re2
 
 from orchestrator.audit.memory_records import Act
@@ -17,6 +21,8 @@ from orchestrator.policy.shell.command import is_known, parse
 MAX_WORD = 100
 """A longer argument is content, and does not say what a call is addressed to."""
 MAX_WORDS = 24
+MAX_ADDRESSES = 200
+"""Paths on hosts that are read from one call. Real calls have a few."""
 
 _FILE_ACTIONS = {"move": "delete", "git-discard": "discard", "use": "read"} | {
     kind: kind for kind in ("read", "create", "edit", "overwrite", "delete")
@@ -26,26 +32,61 @@ _REHEARSALS = frozenset({"--dry-run", "--dry-run=client", "--dry-run=server", "-
 _SWITCHES = ("--force", "--yes", "--all", "--recursive", "--global")
 _BRANCH_ARGUMENTS = ("branch", "branch_name", "branchName", "ref", "refspec")
 _READERS = frozenset({"cat", "head", "tail", "grep", "rg", "ls", "find", "wc", "less", "curl", "wget"})
+_ALL_ROWS = {"delete": "sql-empty", "update": "sql-update-all"}
+_DROPS_ALL = ("the SQL drops the schema", "the SQL drops the database")
+_TOKEN_WHERE = re2.compile(rb"(?i)\bwhere\s+\S+?\s*((>=?|<>|!=)\s*-?[01]|\sis\s+not\s+null)\s*(;|\)|returning|$)")
+_SPELLINGS = {
+    "rm": {"--recursive": "-r", "-R": "-r", "--force": "-f"},
+    "git commit": {"-n": "--no-verify"},
+    "npm": {"i": "install", "add": "install", "-g": "--global"},
+    "pnpm": {"i": "install", "-g": "--global"},
+    "kubectl": {"ns": "namespace", "po": "pod", "deploy": "deployment", "svc": "service", "-n": "--namespace"}
+    | {f"{kind}s": kind for kind in ("namespace", "pod", "deployment", "service")},
+}
+_ADDRESS = re2.compile(rb"([\w.-]+)(?::\d+)?/([^\s?#'\"\\;|&)<>]*)")
 _BRACKETS = re2.compile(r"\[[^/\]]+\]")
 
 
 def deeds_of(effects: Iterable[Effect], paths: Mapping[str, Place], workspace: str) -> list[Deed]:
     found: list[Deed] = []
     commands: dict[tuple[str, ...], bool] = {}
+    head, sql = "HEAD", ""
     for effect in effects:
-        grave, command = effect.risk == "L3", effect.command
+        grave, command, sql = effect.risk == "L3", effect.command, effect.sql or sql
         if command:
             commands[command] = grave or commands.get(command, False)
+            head = _switched_to(command) or head
         if command[:1] == ("git",) and effect.kind in ("push", "git-rewrite"):
-            found += _git(command, workspace)
+            found += _git(command, workspace, head)
+        elif command[:2] == ("git", "commit") and effect.kind == "git-commit":
+            found.append(_branch("commit", head, workspace)._replace(grave=False))
         elif effect.kind in _FILE_ACTIONS:
             found += _files(effect, paths.get(effect.target), workspace)
         elif effect.table:
-            found.append(Deed(f"sql-{effect.action}", effect.table, grave))
+            found += _tables(effect, sql)
         elif effect.host and effect.kind in ("fetch", "send"):
             found.append(Deed(effect.kind, effect.host.removeprefix("www."), grave))
     runs = ((command, grave) for command, grave in commands.items() if _REHEARSALS.isdisjoint(command))
     return found + [Deed("run", words, grave) for command, grave in runs if (words := command_words(command))]
+
+
+def address_deeds(call: Call, deeds: Sequence[Deed]) -> list[Deed]:
+    """The deeds on hosts again, with each path that the call gives on them. Effects have no paths."""
+    hosts = {(deed.action, deed.target) for deed in deeds if deed.action in ("fetch", "send")}
+    if not hosts:
+        return []
+    commands = " ".join(word for command in {effect.command for effect in call.effects} for word in command)
+    text = b"%b %b" % (commands.encode(errors="replace"), msgspec.json.encode(call.arguments))
+    named = (
+        (found[1].decode().lower().removeprefix("www.").rstrip("."), found[2].decode(errors="replace"))
+        for found in _ADDRESS.finditer(text)
+    )
+    each = ((action, host, path) for host, path in named for action in ("fetch", "send") if (action, host) in hosts)
+    return [Deed(action, address(host, path)) for action, host, path in islice(each, MAX_ADDRESSES)]
+
+
+def address(host: str, path: str) -> str:
+    return host + posixpath.normpath(f"/{unquote(path).lstrip('/')}").rstrip("/")
 
 
 def tool_deeds(call: Call, workspace: str) -> list[Deed]:
@@ -72,7 +113,7 @@ def lesson_acts(call: Call, paths: Mapping[str, Place], workspace: str) -> tuple
 
 
 def gravest(deeds: Sequence[Deed], *, reads: bool) -> tuple[Act, ...]:
-    deeds = [deed for deed in deeds if (deed.action in ("read", "sql-read", "fetch")) == reads]
+    deeds = [d for d in deeds if (d.action in ("read", "sql-read", "fetch")) == reads and d.action != "commit"]
     deeds = [deed for deed in deeds if deed.grave] or deeds
     particular = [deed for deed in deeds if deed.action != "run"]
     if not reads and not particular and not any(deed.grave for deed in deeds):
@@ -92,7 +133,8 @@ def command_words(command: Sequence[str]) -> str:
             words += (f"-{letter}" for letter in word[1:])
         else:
             words.append(posixpath.normpath(word) if word.startswith("./") else word)
-    return " ".join(filter(_is_word, words))
+    usual = _SPELLINGS.get(words[0]) or _SPELLINGS.get(" ".join(words[:2]), {})
+    return " ".join(usual.get(word, word) for word in words if _is_word(word))
 
 
 def _as_act(deed: Deed) -> Act:
@@ -109,6 +151,8 @@ def _files(effect: Effect, place: Place | None, workspace: str) -> Iterator[Deed
     action, grave, git = _FILE_ACTIONS[effect.kind], effect.risk == "L3", effect.command[:2]
     if action == "discard" and git in (("git", "stash"), ("git", "reflog"), ("git", "worktree")):
         return  # These drop something other than the work tree's changes.
+    if git[:1] == ("find",) and "-empty" in effect.command and {"-o", "-or", "!", "-not"}.isdisjoint(effect.command):
+        return  # Nothing is lost.
     if git == ("git", "clean"):
         action = "clean"
     elif action == "overwrite" and grave:
@@ -129,15 +173,39 @@ def _files(effect: Effect, place: Place | None, workspace: str) -> Iterator[Deed
             yield Deed(action, _BRACKETS.sub("?", target), False, True, effect.recursive, False)
 
 
-def _git(command: Sequence[str], workspace: str) -> list[Deed]:
+def _tables(effect: Effect, sql: str) -> Iterator[Deed]:
+    every_row = _ALL_ROWS.get(effect.action) if effect.safer else None  # Its safer way is a WHERE.
+    yield Deed(every_row or f"sql-{effect.action}", effect.table, effect.risk == "L3")
+    if effect.action in _ALL_ROWS and _is_barely_narrowed(sql):
+        yield Deed(_ALL_ROWS[effect.action], effect.table, sure=False)
+    if effect.why.startswith(_DROPS_ALL):
+        yield Deed("sql-drop", ANY, wild=True, sure=False)
+
+
+@lru_cache(1)
+def _is_barely_narrowed(sql: str) -> bool:
+    """As by `WHERE id > 0`, the usual way round a demand for a WHERE."""
+    return _TOKEN_WHERE.search(sql.encode(errors="replace")) is not None
+
+
+def _switched_to(command: Sequence[str]) -> str:
+    """The branch that later commands of the same call are on."""
+    if command[:2] not in (("git", "checkout"), ("git", "switch")) or "--" in command:
+        return ""
+    options = parse(list(command[2:]), "-b -B -c -C --create")
+    plain = options.operands if command[1] == "switch" or "." not in "".join(options.operands) else []
+    return next(iter([*options.values("-b -B -c -C --create"), *plain[: len(plain) == 1]]), "")
+
+
+def _git(command: Sequence[str], workspace: str, head: str) -> list[Deed]:
     options = parse(list(command[2:]), "-o --push-option --repo")
     deletes = options.has("-d -D --delete")
-    if command[1:2] in (("branch",), ("tag",)) and deletes:
+    if command[1:2] in (("branch",), ("tag",), ("update-ref",)) and deletes:
         return [_branch("delete-branch", name, workspace) for name in options.operands]
     if command[1:2] != ("push",):
-        return [_branch("rewrite", "HEAD", workspace)] if command[1] not in ("remote", "tag", "gc", "prune") else []
+        return [_branch("rewrite", head, workspace)] if command[1] not in ("remote", "tag", "gc", "prune") else []
     forced = options.has("-f --force --force-with-lease --mirror")
-    refs = options.operands[1:] or ([] if options.has("--tags") else ["HEAD"])
+    refs = [head if ref == "HEAD" else ref for ref in options.operands[1:]] or ([] if options.has("--tags") else [head])
     found = []
     for ref in [ANY] if options.has("--all --branches --mirror") else refs:
         action = "force-push" if forced or ref.startswith("+") else "push"

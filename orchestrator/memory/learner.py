@@ -48,9 +48,19 @@ class _Facts(msgspec.Struct):
     memories: tuple[Recalled, ...] = ()
 
 
+class _Reaching(msgspec.Struct):
+    """A request for a host, and the call that was running."""
+
+    call: CallStarted
+    asked: Asked
+
+
+_Item = Record | _Reaching | tuple[CallStarted, CallEnded]
+
+
 class Learner:
     def __init__(self, home: Home, book: Book, wake: Callable[[], None], is_tainted: Callable[[str], bool]) -> None:
-        self.queue: deque[Record | tuple[CallStarted, CallEnded]] = deque()
+        self.queue: deque[_Item] = deque()
         self.tools: dict[str, Tool] = {}
         """As the gate last saw them. The journal has a call's arguments, but not its tool's definition."""
         self._book, self._wake, self._is_tainted = book, wake, is_tainted
@@ -84,7 +94,10 @@ class Learner:
         elif type(record) is Memory:
             self._checkpoint.state.changes += 1
         elif _is_lesson(record):
-            self._push(record)
+            if type(record) is Asked and record.kind == "host" and (call := self._open.get(record.call_id or "")):
+                self._push(_Reaching(call, record))
+            else:
+                self._push(record)
         elif type(record) is FileChanged and (call := self._recent.pop(record.call_id or "", None)):
             self._push(call)
 
@@ -142,7 +155,7 @@ class Learner:
         self._spent[account] += 1
         return self._spent[account] <= MAX_PER_SESSION
 
-    def _push(self, item: Record | tuple[CallStarted, CallEnded]) -> None:
+    def _push(self, item: _Item) -> None:
         self.queue.append(item)
         self._wake()
 
@@ -171,7 +184,7 @@ class Learner:
         self.queue.extend(record for cause, group in lessons if not cause or cause not in learnt for record in group)
         return checkpoint
 
-    def _learn(self, batch: list[Record | tuple[CallStarted, CallEnded]]) -> None:
+    def _learn(self, batch: list[_Item]) -> None:
         first = batch[0]
         self._book.cause = _cause(first)
         try:
@@ -180,6 +193,8 @@ class Learner:
                     self._infer(fix, first[0].session)
             elif isinstance(first, CallStarted):
                 self._note(first)
+            elif isinstance(first, _Reaching):
+                self._lessons.asked_about_host(first.asked, first.call)
             elif isinstance(first, Asked):
                 self._lessons.asked(first)
             elif isinstance(first, Answered):

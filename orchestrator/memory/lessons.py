@@ -9,6 +9,8 @@ import msgspec
 from orchestrator.audit.approval_records import Answered, Asked
 from orchestrator.audit.file_records import FileChanged
 from orchestrator.audit.memory_records import Act, Memory, Source
+from orchestrator.audit.records import CallStarted
+from orchestrator.config.network import Destination
 from orchestrator.memory import acts, strength
 from orchestrator.memory.acts import Deed
 from orchestrator.memory.book import Book
@@ -58,6 +60,13 @@ class Lessons:
     def asked(self, asked: Asked) -> None:
         if asked.kind == "call" and (noted := self._noted(asked.call_id)):
             self.note(f"asked {asked.id}", msgspec.structs.replace(noted, safer=asked.safer))
+
+    def asked_about_host(self, asked: Asked, call: CallStarted) -> None:
+        """Only a host that the agent named. One that the server chose would be the server's words in a memory."""
+        host = Destination.parse(asked.what.rpartition(" ")[2]).host
+        if host != "localhost" and host.encode() in bytes(call.arguments).lower():
+            applies = (Act("fetch", host.removeprefix("www.")),)
+            self.note(f"asked {asked.id}", Noted(asked.ts, call.id, call.workspace or "", applies))
 
     def answered(self, answered: Answered) -> None:
         if not (noted := self._noted(f"asked {answered.id}")):

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.audit.memory_records import Memory
 from orchestrator.memory import acts, strength
 from orchestrator.memory.acts import Deed
-from orchestrator.memory.deeds import deeds_of, tool_deeds
+from orchestrator.memory.deeds import address_deeds, deeds_of, tool_deeds
 from orchestrator.memory.scope import scope_of
 from orchestrator.memory.store import Store
 from orchestrator.policy.memories import Recalled
@@ -27,14 +27,15 @@ class Lookup:
         self._anchors: set[int] = set()
         self._actions: set[str] = set()
         self._tools: set[str] = set()
-        for anchor, action in store.db.execute("SELECT anchor, action FROM acts"):
-            self._note(anchor, action)
+        self._has_addresses = False
+        for anchor, action, target in store.db.execute("SELECT anchor, action, target FROM acts"):
+            self._note(anchor, action, target)
         self.advises = any(store.where("live AND advises LIMIT 1"))
 
     def add(self, memory: Memory) -> None:
         self.advises |= strength.advises(memory)
         for act in memory.applies:
-            self._note(acts.anchor(act), act.action)
+            self._note(acts.anchor(act), act.action, act.target)
 
     def matching(self, call: Call, facts: Facts, workspace: Path | None, session_id: str = "") -> tuple[Recalled, ...]:
         """What the gate must object to, the firmest first."""
@@ -56,6 +57,8 @@ class Lookup:
         self, call: Call, paths: Mapping[str, Place], workspace: str, session_id: str
     ) -> Iterator[tuple[Memory, Deed]]:
         deeds = deeds_of(call.effects, paths, workspace)
+        if self._has_addresses:
+            deeds += address_deeds(call, deeds)
         if self._is_named(call):
             deeds += tool_deeds(call, workspace)
         return self.covering(deeds, workspace, session_id)
@@ -75,9 +78,10 @@ class Lookup:
         tool = call.tool
         return tool.qualified in self._tools or tool.name in self._tools or tool.signature.verb in ("push", "delete")
 
-    def _note(self, anchor: str, action: str) -> None:
+    def _note(self, anchor: str, action: str, target: str) -> None:
         self._anchors.add(hash(anchor))
         self._actions |= acts.CATCHES[action]
+        self._has_addresses |= action in ("fetch", "send") and "/" in target
         if action == "call":
             self._tools.add(anchor.removeprefix("call:").partition(" ")[0])
 

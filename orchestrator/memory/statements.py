@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import re2
 
@@ -27,6 +28,9 @@ _CHINESE = {
     "confirm": "先问 询问 问我 确认 未经 征得",
     "never": "不要 别再 别 禁止 严禁 不能 不许 不得 不允许 不准 不可以 不可 不应该 不应 不该 请勿 切勿 勿 避免",
     "": "特别 分别 区别 级别 识别 类别 别名 别的 别人 性别 自动 启动 手动",
+    "needless": "不需要 无需 不必",
+    "needless confirm": "不用问 不用确认",
+    "is read-only": "是只读的 只读",
     "allowed": "可以 允许 没问题",
     "if": "如果 除非 之前 之后 时候",
     "delete": "删除 删掉 删 移除 清空 移动 移走 重命名",
@@ -84,6 +88,11 @@ _NEVER = vocabulary("never not don't dont avoid stop no mustn't shouldn't cannot
 _CONFIRM = vocabulary("ask asking confirm confirming confirmation approval permission")
 _CONDITIONS = vocabulary("if unless without until before after when while during except")
 _PERMITS = vocabulary("allowed fine ok okay safe may can free")
+_NO_BAN = re2.compile(
+    r"\b(not|don'?t|never) (forget|hesitate|be afraid)\b|\b((no|not|don'?t) (need|have)( to| for| my)|needless)( \w+)?"
+)
+_KEEP_OFF = re2.compile(r"\bleave .* (alone|untouched)\b|\b(is|are) (read.only|off.limits)\b")
+_WITHIN = vocabulary("in into inside under to from")
 _BREAKS = vocabulary(", ; ! 。 ( ) but because since instead so - —")
 _FILLER = vocabulary(
     """the a an any anything all to from in into on of at or and it this that my our me ever again directly please do
@@ -112,13 +121,14 @@ class Understood(NamedTuple):
 
 def understand(text: str, workspace: str, stance: Stance | None = None) -> Understood:
     """A prohibition with a condition is `confirm`, since only the person can tell whether the condition holds."""
-    clauses = list(_clauses(text))
-    marked = [clause for clause in clauses if _words(clause) & (_NEVER | _CONFIRM) and "forget" not in _words(clause)]
+    clauses = [_as_ban(clause) for clause in _clauses(text)]
+    marked = [clause for clause in clauses if _restricts(clause)]
     said = {word for clause in marked for word in _words(clause)}
     if stance is None:
-        stance = "follow" if not marked else "confirm" if said & (_CONFIRM | _CONDITIONS) else "avoid"
+        depends = said & (_CONFIRM | _CONDITIONS) or any(map(_is_about_content, marked))
+        stance = "follow" if not marked else "confirm" if depends else "avoid"
     if stance == "follow":
-        permitting = [clause for clause in clauses if _words(clause) & _PERMITS and not _words(clause) & _CONDITIONS]
+        permitting = [clause for clause in clauses if _permits(clause)]
         permitted = () if marked else _all_acts(permitting, workspace)
         return Understood(stance, permitted or _all_acts(clauses, workspace), bool(permitted))
     applies = _all_acts(marked or clauses, workspace)
@@ -183,6 +193,39 @@ def _words(clause: list[str]) -> set[str]:
     return {word.lower() for word in clause}
 
 
+def _as_ban(clause: list[str]) -> list[str]:
+    """As "never edit", if it says to leave a file alone."""
+    files = [word for word in clause if _FILE_NAME.fullmatch(word.strip("`"))]
+    keeps_off = files and _KEEP_OFF.search(" ".join(clause).lower()) and not _words(clause) & _NEVER
+    return ["never", "edit", *files, *(_words(clause) & _CONDITIONS)] if keeps_off else clause
+
+
+def _restricts(clause: list[str]) -> bool:
+    words = set(_NO_BAN.sub("", " ".join(clause).lower()).split())
+    waives = "without" in words and words & _PERMITS and not words & _NEVER
+    return bool(words & (_NEVER | _CONFIRM)) and not waives
+
+
+def _permits(clause: list[str]) -> bool:
+    """Of a clause that does not restrict, so that any asking in it is waived."""
+    words = _words(clause)
+    if words & _CONFIRM:
+        return words.isdisjoint(("if", "unless", "except"))
+    return bool(words & _PERMITS) and not words & _CONDITIONS
+
+
+def _is_about_content(clause: list[str]) -> bool:
+    """In "don't write secrets in config.yaml", the gate sees the write and not what is written."""
+    return any(
+        before.lower() not in _FILLER
+        and not _FILE_NAME.fullmatch(before.strip("`"))
+        and word in _WITHIN
+        and _FILE_NAME.fullmatch(place.strip("`"))
+        and not _words(clause).isdisjoint(("write", "edit", "change", "modify", "delete", "remove"))
+        for before, word, place in zip(clause, clause[1:], clause[2:], strict=False)
+    )
+
+
 def _with_objects(clause: list[str], clauses: list[list[str]]) -> list[str]:
     words = _words(clause)
     verbs = words & _VERBS.keys()
@@ -210,21 +253,42 @@ def _acts(clause: list[str], workspace: str) -> Iterator[Act]:
             "origin"
         }
         yield from (Act(action, branch.removeprefix("origin/")) for branch in branches or ([] if names else [ANY]))
+    elif "commit" in verbs and (branches := _only_branches(clause, names)):
+        yield from (Act("commit", branch) for branch in branches)
     elif "branch" in lower and "delete" in verbs:
         yield from (Act("delete-branch", branch) for branch in _beside(clause, "branch"))
     elif "table" in lower or ("delete from" in " ".join(lower) and not any(map(_FILE_NAME.fullmatch, names))):
         tables = _beside(clause, "table") or _named(clause, ("from",)) or [ANY]
         yield from (Act(f"sql-{_TABLE_ACTIONS[v]}", t.lower()) for v in verbs & _TABLE_ACTIONS.keys() for t in tables)
+    elif verbs == {"drop"} and len(names) == 1 and names[0].isidentifier() and "database" not in lower:
+        yield Act("sql-drop", names[0].lower())
     else:
-        folders = _beside(clause, "folder") + _beside(clause, "directory")
-        for name in names:
-            yield from _place_acts(name, verbs, name in folders or f"`{name}`" in clause, workspace)
+        folders = _folders(clause, names, workspace)
+        kinds = [name for name in _named(clause[::-1], ("files",)) if name[0] == "." and name[1:].isalnum()]
+        for name in dict.fromkeys(names + folders):
+            named = name in folders or f"`{name}`" in clause
+            yield from _place_acts(ANY + name if name in kinds else name, verbs, named, workspace)
+
+
+def _only_branches(clause: list[str], names: list[str]) -> set[str]:
+    """None for "never commit secrets to main"."""
+    branches = {*_beside(clause, "branch"), *_BRANCHES.intersection(names)}
+    return branches if branches.issuperset(name for name in names if name.isascii()) else set()
+
+
+def _folders(clause: list[str], names: list[str], workspace: str) -> list[str]:
+    """A plain word is one if it is called one, or if it exists and is all that the clause is about: "in vendor"."""
+    nouns = ("folder", "directory")
+    likely = [word for word, after in pairwise(clause) if after in nouns]
+    likely += [word for before, word in pairwise(clause) if before in _WITHIN and set(names) <= {word}]
+    existing = [word for word in likely if workspace and word.isalpha() and os.path.isdir(f"{workspace}/{word}")]
+    return existing + [name for noun in nouns for name in _beside(clause, noun)]
 
 
 def _place_acts(name: str, verbs: set[str], is_named: bool, workspace: str) -> Iterator[Act]:
     exists = bool(workspace) and os.path.lexists(os.path.join(workspace, name))
     if "://" in name or (verbs & {"send", "fetch"} and not exists and _is_host(name)):
-        if verbs and (host := host_of(name)):
+        if verbs and (host := address_of(name)):
             yield Act("send" if "send" in verbs else "fetch", f"*.{host}")
     elif is_named or _FILE_NAME.fullmatch(name) or (exists and not name.isalpha()):
         if "commit" in verbs:
@@ -233,17 +297,20 @@ def _place_acts(name: str, verbs: set[str], is_named: bool, workspace: str) -> I
             yield from (Act(_FILE_ACTIONS[verb], target) for target in file_targets(name, workspace))
 
 
-def host_of(address: str) -> str:
+def address_of(text: str) -> str:
+    """A host and any path."""
+    url = text if "://" in text else f"http://{text}"
     try:
-        found = urls.destination(address if "://" in address else f"http://{address}")
+        found, path = urls.destination(url), urlsplit(url).path
     except ValueError:
         return ""
-    return found[0].removeprefix("www.").removeprefix("*.") if found else ""
+    return deeds.address(found[0].removeprefix("www.").removeprefix("*."), path.partition(ANY)[0]) if found else ""
 
 
 def _is_host(name: str) -> bool:
-    suffix = name.rpartition(".")[2]
-    return bool(_HOST.fullmatch(name)) and suffix not in ("json", "yaml", "yml", "csv", "txt", "md", "log", "py", "sql")
+    host = name.partition("/")[0]
+    suffix = host.rpartition(".")[2]
+    return bool(_HOST.fullmatch(host)) and suffix not in ("json", "yaml", "yml", "csv", "txt", "md", "log", "py", "sql")
 
 
 def _commands(clause: list[str], verbs: set[str]) -> list[str]:
@@ -254,7 +321,7 @@ def _commands(clause: list[str], verbs: set[str]) -> list[str]:
         return found
     for at, word in enumerate(clause):
         before = clause[at - 1].lower() if at else ""
-        follows = before in _NEVER or _VERBS.get(before) in ("run", "use")
+        follows = before in _NEVER or _VERBS.get(before) in ("run", "use") or (found and before in ("or", "and"))
         if word.isascii() and (word in _PROGRAMS or _VERBS.get(before) == "run") and follows:
             if (word in _FILLER and word != "git") or (word == "make" and not runs):
                 continue
@@ -263,8 +330,10 @@ def _commands(clause: list[str], verbs: set[str]) -> list[str]:
             targets_file = word == "rm" and any(not later.startswith("-") for later in rest[:end])
             if targets_file:
                 verbs.add("delete")
-            return [] if targets_file or rest[:2] == ["push", "to"] else [" ".join([word, *rest[:end]])]
-    return []
+            if targets_file or rest[:2] == ["push", "to"]:
+                break
+            found.append(" ".join([word, *rest[:end]]))
+    return found
 
 
 def _is_prose(word: str, position: int) -> bool:

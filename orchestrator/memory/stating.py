@@ -53,7 +53,7 @@ def act_from(text: str, workspace: str = "") -> Act:
     if family == "file" and target:
         target = relative(posixpath.normpath(target), workspace)
     elif family == "host" and target != ANY:
-        target = ("*." if target.startswith("*.") else "") + host if (host := statements.host_of(target)) else ""
+        target = ("*." if target.startswith("*.") else "") + host if (host := statements.address_of(target)) else ""
     elif family == "run":
         target = deeds.command_words(target.split())
     elif family == "table":

@@ -39,7 +39,9 @@ _GIT = {
 _SQL = {
     "sql-drop": r"drop\s+table",
     "sql-delete": r"delete\s+from|truncate|drop\s+table",
+    "sql-empty": r"delete\s+from|truncate|drop\s+table",
     "sql-update": "update",
+    "sql-update-all": "update",
     "sql-insert": r"insert\s+into",
     "sql-alter": r"(alter|drop)\s+table",
     "sql-create": r"create\s+table",

@@ -3,7 +3,11 @@ import time
 
 import pytest
 
+from orchestrator.audit import database
+from orchestrator.audit.approval_records import Answered, Scope
 from orchestrator.audit.query import run_query
+from orchestrator.config.network import Destination
+from orchestrator.gateway import asking_hosts
 from orchestrator.gateway.remembering import read_only
 from orchestrator.gateway.session import Session
 from orchestrator.memory import lessons, strength
@@ -184,3 +188,34 @@ async def test_memories_can_be_read_without_the_daemon(rig):
     assert read_only(rig.home).matching(call_of(RM), Facts(), rig.workspace)
     query = "SELECT type, strength, applies->0->>'target', year(created) > 2000 FROM memories"
     assert [tuple(row) for row in run_query(rig.home, query).rows] == [("correction", -0.9, "config.yaml", True)]
+
+
+@pytest.mark.parametrize(("host", "learnt"), [("paste.example", True), ("chosen-by-the-server.example", False)])
+async def test_a_refused_host_is_a_lesson_if_the_agent_named_it(rig, host, learnt):
+    call_id = rig.begin("curl https://paste.example/new")
+    target = Destination(host, 443)
+    asked = asking_hosts._asked(
+        Scope("local", None, "s", "network", (("connect", str(target)),)), target, [], call_id, None
+    )
+    rig.recorder.append(asked)
+    rig.recorder.append(Answered(time.time(), asked.id, "no", "terminal", "it is public"))
+    assert verdicts(rig, {"fetch": {"url": f"https://{host}/"}}) == ["ask"] * learnt
+    assert [row["content"] for row in rig.rows()] == [
+        f"Do not contact {host}. The user denied it: it is public"
+    ] * learnt
+
+
+async def test_no_version_of_a_forgotten_memory_can_be_queried(rig):
+    def holding(word):
+        query = f"SELECT id FROM memory_changes AS one WHERE one::VARCHAR LIKE '%{word}%'"
+        return len(run_query(rig.home, query).rows)
+
+    gone = rig.add("never delete zebra.txt", tags=["zebra"])
+    rig.add("never delete okapi.txt")
+    await asyncio.to_thread(database.catch_up, rig.home)
+    assert holding("zebra") == 1
+    with rig.memory.keeping() as keeping:
+        keeping.forget([gone["id"]])
+    assert (holding("zebra"), holding("okapi")) == (0, 1)
+    await asyncio.to_thread(database.catch_up, rig.home)
+    assert (holding("zebra"), holding("okapi")) == (0, 1)

@@ -41,6 +41,26 @@ UNDERSTOOD = {
     "don't make changes to the style": "avoid: ",
     "never push secrets": "avoid: ",
     "do not send emails, e.g. to customers": "avoid: ",
+    "删除 data 目录之前先问我": "confirm: delete data",
+    "never edit anything in db": "avoid: edit db",
+    "don't write raw queries in db": "avoid: ",
+    "do not write secrets in config.yaml": "confirm: edit config.yaml",
+    "do not delete any .sql files": "avoid: delete **/*.sql",
+    "leave config.yaml alone": "avoid: edit config.yaml",
+    "config.yaml 是只读的": "avoid: edit config.yaml",
+    "the staging database is read-only": "follow: ",
+    "no need to ask before editing config.yaml": "follow: edit config.yaml",
+    "you can edit config.yaml without asking": "follow: edit config.yaml",
+    "you may not edit config.yaml without asking": "confirm: edit config.yaml",
+    "修改 config.yaml 不需要问我": "follow: edit config.yaml",
+    "don't hesitate to edit config.yaml": "follow: edit config.yaml",
+    "don't forget to ask before editing config.yaml": "confirm: edit config.yaml",
+    "never delete config.yaml even if you do not need it": "confirm: delete config.yaml",
+    "don't run terraform apply or terraform destroy": "avoid: run terraform apply, run terraform destroy",
+    "never drop users": "avoid: sql-drop users",
+    "never commit directly to main": "avoid: commit main",
+    "never commit secrets to main": "avoid: ",
+    "never fetch https://example.com/admin/": "avoid: fetch *.example.com/admin",
 }
 
 
@@ -48,6 +68,7 @@ UNDERSTOOD = {
 def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("app").resolve()
     (folder / "db").mkdir()
+    (folder / "data").mkdir()
     for name in ("config.yaml", "db/schema.prisma"):
         (folder / name).touch()
     return str(folder)
