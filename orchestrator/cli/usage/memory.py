@@ -10,7 +10,8 @@ class _Words(argparse.Action):
     """Optional words that may follow a flag. With nargs="*", `memory search --json QUERY` is refused."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"required": False})
+        options["required"] = False
+        super().__init__(**options)
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
         setattr(namespace, self.dest, values)
