@@ -115,6 +115,9 @@ class Importer:
         sealed = self._named(valid_name(entry.name, name_for(sealing.source_of(draft))), draft)
         is_new = sealed.name not in self._texts
         if origin and is_new:
+            given = sealing.seal(origin.server, copy.deepcopy(draft)).secrets
+            if rotated := [key for key, value in given.items() if value and self._secrets.get(key, value) != value]:
+                raise Refused(f"its secret has changed; give the new one to `orchestrator secret set {rotated[0]}`")
             raise Refused(
                 f"it has changed since it became {origin.server}; edit that manifest, or `remove` it and import again"
             )
@@ -192,7 +195,13 @@ def _completed(entry: Entry, home: Home) -> Draft:
         draft.notes.append(f"it may reach {', '.join(draft.allow) or 'the network ' + str(draft.rest['network'])}")
     elif not (name or draft.offline):
         named = f"; its settings name {', '.join(hosts)}" if (hosts := _named_hosts(draft)) else ""
-        draft.notes.append(f"it has no network until you list its hosts in `network.allow`{named}")
+        has_key = bool(draft.hidden) or any(tokens.is_secret(key, value) for key, value in draft.env.items())
+        # A server with a credential is of no use without its service.
+        (draft.todo if has_key else draft.notes).append(
+            f"it has no network until you list its hosts in `network.allow`{named}"
+        )
+    if "playwright" in source.target or "puppeteer" in source.target:
+        draft.todo.append("its sandbox has no browser; use `orchestrator add browser` in its place")
     draft.notes, draft.todo = list(dict.fromkeys(draft.notes)), list(dict.fromkeys(draft.todo))
     return draft
 

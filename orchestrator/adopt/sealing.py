@@ -79,13 +79,15 @@ def move_secret_options(draft: Draft, source: Source) -> None:
 
 def seal(name: str, draft: Draft) -> Sealed:
     sealed = Sealed(name)
+    has_user = bool({"-u", "-U", "--user", "--username"}.intersection(draft.args))
     for number, (before, word) in enumerate(zip(["", *draft.args], draft.args, strict=False), 1):
         if names := list(filter(None, _MARKED.findall(word))):
             raise Refused(f"argument {number} needs {names[0]}, which is a secret or has no value here; {_ARGUMENTS}")
         label, equals, value = word.partition("=")
         is_header = before in ("--header", "-H") and tokens.names_one(word.partition(":")[0])
         assigns_one = bool(equals) and tokens.is_secret(label, value)
-        if is_header or assigns_one or tokens.holds_one(word, label if equals else before):
+        is_password = has_user and before in ("-p", "-P") and not word.isdecimal() and not word.startswith("-")
+        if is_header or assigns_one or is_password or tokens.holds_one(word, label if equals else before):
             raise Refused(
                 f"argument {number} seems to hold a secret, and {_ARGUMENTS}; pass it in `env` if the server allows"
             )

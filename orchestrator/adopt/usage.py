@@ -1,7 +1,9 @@
 """What servers really used, from the audit log, and the narrowest configuration that covers it."""
 
+import dataclasses
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,18 +79,21 @@ def narrowed(server: Server, usage: Usage) -> Edit:
     manifest = server.manifest
     values: dict[str, Any] = {}
     if set(manifest.tools.allow or ["*"]) != set(usage.tools):
-        values["tools"] = manifest.tools.model_dump(mode="json", exclude_defaults=True) | {"allow": sorted(usage.tools)}
-    if manifest.source.kind != "remote" and {*map(str, manifest.network.allow)} != usage.hosts:
-        values["network"] = network_with(server, usage.hosts)
+        values["tools.allow"] = sorted(usage.tools)
+    entries = sorted(entry for host in usage.hosts for entry in _with_rules(host, manifest.network.allow))
+    if manifest.source.kind != "remote" and {entry.written() for entry in manifest.network.allow} != set(entries):
+        values["network"] = {"allow": entries}
     if not usage.changed_files and any(mount.mode == "rw" for mount in manifest.mounts):
         kept = (mount.model_dump(mode="json", exclude_defaults=True) for mount in manifest.mounts)
         values["mounts"] = [mount | {"mode": "ro"} for mount in kept]
     return Edit.setting(server.file, values)
 
 
-def network_with(server: Server, hosts: set[str]) -> dict[str, Any]:
-    """The server's network with another allow list, and whatever else restricts it."""
-    return server.manifest.network.model_dump(mode="json", exclude_defaults=True) | {"allow": sorted(hosts)}
+def _with_rules(host: str, allow: Sequence[network.Destination]) -> list[str]:
+    """A host that took only certain requests must not come to take any."""
+    entry = network.Destination.parse(host)
+    rules = network.request_rules(allow, entry.host, entry.port or 0)
+    return [dataclasses.replace(entry, request=rule).written() for rule in rules] or [host]
 
 
 def profile(usages: dict[str, Usage], parent: str, first_rules: list[dict[str, Any]]) -> str:

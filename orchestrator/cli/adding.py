@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import signal
 import sys
 from argparse import Namespace
 from typing import Any
@@ -27,6 +28,9 @@ def add(home: Home, options: Namespace) -> Any:
             f"{present} exists. Choose another name with --name, or run `orchestrator remove {present.stem}`."
         )
     server, stored = sealing.checked(name, text, home), secrets.read(home)
+    learn = importlib.import_module("orchestrator.cli.learn") if options.learn else None
+    if learn:
+        learn.check(home, server, options)
     if taken := [key for key, value in given.items() if stored.get(key, value) != value]:
         raise UserError(f"The secret {taken[0]} has another value. Run `orchestrator secret remove {taken[0]}` first.")
     for key in sorted(server.secret_names - stored.keys() - given.keys()):
@@ -35,6 +39,7 @@ def add(home: Home, options: Namespace) -> Any:
     missing = sorted(server.secret_names - stored.keys() - given.keys())
     home.create()
     is_first = not any(home.state.glob(f"sandbox/homes/{name.replace('_', '-').replace('.', '-')}*"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it is undone, as after Ctrl-C.
     with contextlib.ExitStack() as undo:
         for key in given.keys() - stored.keys():
             secrets.change(home, key, given[key])
@@ -47,8 +52,8 @@ def add(home: Home, options: Namespace) -> Any:
         row |= {} if missing else _locked(home, name)
         undo.pop_all()
     _show(row, options)
-    if options.learn and row["version"]:
-        return importlib.import_module("orchestrator.cli.learn").learn(home, name, options)
+    if learn and row["version"]:
+        return learn.learn(home, name, options)
     return None
 
 

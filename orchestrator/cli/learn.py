@@ -8,10 +8,19 @@ from argparse import Namespace
 from orchestrator.adopt import usage
 from orchestrator.cli.output import plain
 from orchestrator.cli.shared import agrees, say
-from orchestrator.config import loader
+from orchestrator.config import bindings, loader, settings
 from orchestrator.config.editing import Edit
 from orchestrator.config.home import Home
+from orchestrator.config.network import Destination, find
+from orchestrator.config.server import Server
 from orchestrator.control import client, lifecycle
+from orchestrator.gateway import learning
+
+
+def check(home: Home, server: Server, options: Namespace) -> None:
+    """Raises UserError, before anything is added, if learning would be refused."""
+    learning.seconds(options.learn)
+    learning.check(server, loader.load(home), settings.for_automatic_start(home).profile, bindings.read(home))
 
 
 def learn(home: Home, name: str, options: Namespace) -> int:
@@ -21,11 +30,12 @@ def learn(home: Home, name: str, options: Namespace) -> int:
         client.request(home, "learn", {"server": name, "duration": options.learn}, say)
     client.request(home, "flush")
     server = loader.load(home).server(name)
-    listed, used = {*map(str, server.manifest.network.allow)}, usage.hosts_used(home, began)[name]
-    if used <= listed:
+    listed, used = server.manifest.network.allow, map(Destination.parse, usage.hosts_used(home, began)[name])
+    new = sorted(str(entry) for entry in used if not find(listed, entry.host, entry.port))
+    if not new:
         say(f"Learning is over. {name} connected to no new host.")
         return 0
-    edit = Edit.setting(server.file, {"network": usage.network_with(server, listed | used)})
+    edit = Edit.setting(server.file, {"network": {"allow": [*(entry.written() for entry in listed), *new]}})
     say(f"Learning is over. {name} needs this to go on reaching the hosts that it used:")
     (say if options.json else print)(plain(edit.diff(home.root)))
     if sys.stdin.isatty() and agrees("Save it? [y/N] "):

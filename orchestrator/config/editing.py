@@ -24,10 +24,11 @@ class Edit:
 
     @classmethod
     def setting(cls, file: Path, values: dict[str, Any]) -> "Edit":
-        """Give top-level keys new values. Comments inside an old value go with it."""
+        """Give keys new values; `a.b` is a key inside another. Comments inside an old value go with it."""
         before = after = _read(file)
         for key, value in values.items():
-            after = _with_value(after, key, value)
+            root = next(document for document in yaml.compose_all(after, yaml.SafeLoader) if document.value != "")
+            after = _with_value(after, root, key.split("."), value)
         return cls(file, before, after)
 
     def diff(self, root: Path) -> str:
@@ -48,19 +49,23 @@ def _read(file: Path) -> str:
         raise UserError(f"{file} can be changed only if it is UTF-8. Save it so.") from None
 
 
-def _with_value(text: str, key: str, value: Any) -> str:
+def _with_value(text: str, node: yaml.Node, path: list[str], value: Any) -> str:
+    key, *rest = path
+    old = next(((name, found) for name, found in node.value if name.value == key), None)
+    if old and rest and isinstance(old[1], yaml.MappingNode) and old[1].value:
+        return _with_value(text, old[1], rest, value)
+    for inner in reversed(rest):
+        value = {inner: value}
     flow = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf)
     entry = f"{key}: {flow.strip().removesuffix('...').strip()}"
-    root = next(document for document in yaml.compose_all(text, yaml.SafeLoader) if document.value != "")
-    for name, old in root.value:
-        if name.value == key:
-            return text[: name.start_mark.index] + entry + text[_end(old, text) :]
-    end = _end(root.value[-1][1], text)
-    if isinstance(root, yaml.CollectionNode) and root.flow_style:
+    if old:
+        return text[: old[0].start_mark.index] + entry + text[_end(old[1], text) :]
+    end = _end(node.value[-1][1], text)
+    if isinstance(node, yaml.CollectionNode) and node.flow_style:
         return f"{text[:end]}, {entry}{text[end:]}"
     newline = "\r\n" if "\r\n" in text else "\n"
     end = len(text) if (found := text.find(newline, end)) < 0 else found
-    return f"{text[:end]}{newline}{' ' * root.value[0][0].start_mark.column}{entry}{text[end:]}"
+    return f"{text[:end]}{newline}{' ' * node.value[0][0].start_mark.column}{entry}{text[end:]}"
 
 
 def _end(node: yaml.Node, text: str) -> int:

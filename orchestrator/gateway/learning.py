@@ -5,15 +5,26 @@ This is held in memory alone, so it ends with the daemon at the latest.
 
 import dataclasses
 from collections.abc import Collection
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from orchestrator.config.errors import UserError
 from orchestrator.config.loader import Config
 from orchestrator.config.network import Destination
 from orchestrator.config.server import Server
+from orchestrator.config.values import Seconds
 from orchestrator.gateway.catalog import Terms
 
 LONGEST = 3600
 _PUBLIC_WEB = (Destination("*", 443), Destination("*", 80))
+
+
+def seconds(duration: str) -> float:
+    try:
+        return float(TypeAdapter(Annotated[Seconds, Field(le=LONGEST)]).validate_python(duration))
+    except ValidationError:
+        raise UserError(f"--learn takes a time of at most an hour, such as 10m, not {duration!r}.") from None
 
 
 def check(server: Server, config: Config, profile: str, bound: Collection[str]) -> None:

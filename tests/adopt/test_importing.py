@@ -57,6 +57,7 @@ def test_commands(machine, monkeypatch, line, expected):
         ("/opt/bin/notes", "refused", "a program of this machine"),
         ("node index.js", "refused", "make it absolute"),
         ("npx notes ${UNSET_HERE}", "refused", "needs unset-here"),
+        ("npx db -u root -p Hunter2!", "refused", "argument 4 seems to hold a secret"),
     ],
 )
 def test_what_is_not_imported_has_a_reason(machine, line, status, reason):
@@ -143,7 +144,7 @@ def test_any_text_reaches_the_server_unchanged(machine, value):
 
 def test_the_hosts_in_its_settings_are_named_but_not_allowed(machine):
     outcome = machine.command("npx x", env={"DB": "postgres://me:a@b@localhost:5432/x"})
-    assert "its settings name localhost:5432" in outcome.notes[0]
+    assert "its settings name localhost:5432" in outcome.todo[0]
     assert "network" not in machine.manifest(outcome)
 
 
@@ -279,7 +280,7 @@ def test_vs_code_as_people_save_it(machine, encoding):
     manifest = machine.manifest(outcome)
     assert manifest["env"] == {"MODE": "a b", "API_TOKEN": "${secret:it.api-token}", "K": "${secret:it.key}"}
     assert manifest["mounts"] == [{"path": f"{machine.user}/app", "mode": "ro"}]
-    assert outcome.todo == ["run `orchestrator secret set it.key`"]
+    assert outcome.todo[1:] == ["run `orchestrator secret set it.key`"]
 
 
 def test_the_other_clients(machine, monkeypatch):
@@ -395,3 +396,8 @@ def test_a_broken_file_names_the_cause_and_quotes_nothing(machine, name, content
 def test_every_reviewed_manifest_loads(machine, name):
     added, text, _ = adding.manifest(name, None, adding.Wishes())
     assert sealing.checked(added, text, machine.home).name == name
+
+
+def test_a_token_that_has_changed_is_to_be_set_and_not_imported_again(machine):
+    machine.command("npx notes", env={"API_KEY": TOKEN})
+    assert "orchestrator secret set it.api-key" in machine.command("npx notes", env={"API_KEY": TOKEN[::-1]}).reason

@@ -22,3 +22,11 @@ def test_only_the_given_keys_change(tmp_path, text):
     after = file.read_bytes().decode()
     assert yaml.safe_load(after) == yaml.safe_load(text) | NEW
     assert ("# top" in after, "# why" in after, "\r\n" in after) == (True, True, "\r\n" in text)
+
+
+@pytest.mark.parametrize("tools", ["tools:\n  # why\n  deny: [b]\n", "tools: {deny: [b], allow: [c]}  # why\n"])
+def test_a_key_inside_another_leaves_its_neighbours(tmp_path, tools):
+    (file := tmp_path / "a.yaml").write_text(f"{tools}source: uvx://a\n")
+    after = Edit.setting(file, {"tools.allow": ["a"]}).after
+    assert yaml.safe_load(after) == {"source": "uvx://a", "tools": {"deny": ["b"], "allow": ["a"]}}
+    assert "# why" in after

@@ -1,13 +1,9 @@
 """The daemon and its servers."""
 
 import asyncio
-from typing import Annotated
-
-from pydantic import Field, TypeAdapter, ValidationError
 
 from orchestrator.config import bindings
 from orchestrator.config.errors import UserError
-from orchestrator.config.values import Seconds
 from orchestrator.control import report
 from orchestrator.control.api.request import Request, method
 from orchestrator.gateway import credentials, learning
@@ -95,10 +91,7 @@ async def lock(request: Request, servers: list[str], afresh: bool) -> list[Json]
 async def learn(request: Request, server: str, duration: str) -> None:
     """Let a server reach the public web for this long, or until the client goes."""
     fleet, home, recorder = request.fleet, request.daemon.home, request.daemon.host.recorder
-    try:
-        seconds = TypeAdapter(Annotated[Seconds, Field(le=learning.LONGEST)]).validate_python(duration)
-    except ValidationError:
-        raise UserError(f"--learn takes a time of at most an hour, such as 10m, not {duration!r}.") from None
+    seconds = learning.seconds(duration)
     await asyncio.shield(fleet.reload())
     learning.check(fleet.config.server(server), fleet.config, fleet.settings.profile, bindings.read(home))
     fleet.learning.append(server)
