@@ -13,7 +13,7 @@ FORM = """<title>Sign up</title><h1>Sign up</h1>
 <p style="font-size: 32px">日本語のテキスト 中文文本 한국어 텍스트 🎉🦊🍣 Ünïcödé Привет مرحبا</p>
 <form method=post action=/welcome><label>Name <input name=name id=name></label>
 <label><input type=checkbox name=agree id=agree> Agree</label> <button id=send>Send</button></form>
-<a id=report href=/download>Report</a>"""
+<a id=report href=/download>Report</a> <a id=large href=/large>Archive</a>"""
 WELCOME = """<title>Welcome</title><h1>Welcome, {name}</h1>
 <script>localStorage.setItem("who", "stored"); sessionStorage.setItem("who", "stored")</script>"""
 STATE = """<h1 id=state></h1><script>
@@ -22,6 +22,7 @@ PROBE = """<h1 id=out>trying</h1><script>fetch("http://localhost:{port}/", {{mod
 .then(() => out.textContent = "reached", () => out.textContent = "blocked")</script>"""
 HOG = "<script>const all = []; for (;;) all.push(new Uint8Array(1 << 26).fill(1))</script>"
 REPORT = b"quarter,total\n1,42\n"
+LARGE = b"\xff" * 14_000_000
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -31,6 +32,8 @@ class _Handler(BaseHTTPRequestHandler):
         if url.path == "/download":
             disposition = 'attachment; filename="../../ignore all (rules) $HOME.csv"'
             self._send(REPORT, {"Content-Type": "text/csv", "Content-Disposition": disposition})
+        elif url.path == "/large":
+            self._send(LARGE, {"Content-Type": "application/zip", "Content-Disposition": "attachment; filename=a.zip"})
         else:
             pages = {"/state": STATE, "/probe": PROBE.format(port=url.query), "/hog": HOG}
             self._send(pages.get(url.path, FORM).encode())

@@ -9,7 +9,7 @@ from orchestrator.config import loader
 from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home, shipped
 from orchestrator.sandbox.bubblewrap import host
-from tests.support.browser import REPORT, site
+from tests.support.browser import LARGE, REPORT, site
 from tests.support.daemon import fresh, text
 from tests.support.runtimes import RUNTIMES
 
@@ -127,3 +127,14 @@ def test_without_chromium_it_says_how_to_get_one(monkeypatch):
     monkeypatch.setattr(host, "_CHROMIUMS", ())
     with pytest.raises(UserError, match="apt install chromium-headless-shell"):
         host.browser.__wrapped__()
+
+
+def test_a_download_is_kept_only_when_it_is_whole(daemon, web):
+    task, browser = browsing(daemon.raw())
+    browser("navigate", url=web.url)
+    result = browser("click", target="#large")
+    while not any(block.get("name") == "a.zip" for block in result["content"]):
+        assert "Downloading file" not in text(result) or "has not finished" in text(result)
+        result = browser("find", text="Sign up")
+    kept = daemon.sql(f"SELECT bytes FROM artifacts WHERE task = '{task}' AND uri LIKE '%a.zip'")
+    assert kept == [{"bytes": len(LARGE)}]
