@@ -51,7 +51,9 @@ class _Finder:
 
     def spans(self, data: bytes) -> list[_Span]:
         """Where secrets are, in order. Of two in the same place, the earlier pattern comes first."""
-        hits = (self._each[index] for index in sorted(self._which(data) or ()))
+        if not (which := self._which(data)):
+            return []
+        hits = (self._each[index] for index in sorted(which))
         found = [(match.start(1), match.end(1), name) for name, pattern in hits for match in pattern.finditer(data)]
         return sorted(found, key=lambda span: span[0])
 
@@ -98,7 +100,8 @@ class Redactor:
         size = len(text) if limit is None else limit
         head = utf8(text[:size])
         window = head + utf8(text[size : size + self._lookahead])
-        hidden = _hide(window, self._any.spans(window), len(head)).decode(errors="replace")
+        spans = self._any.spans(window)
+        hidden = (_hide(window, spans, len(head)) if spans else head).decode(errors="replace")
         if limit is None or max(len(text), len(hidden)) <= limit:
             return hidden
         return hidden[: limit - 1] + "…" if limit else ""

@@ -13,7 +13,9 @@ from orchestrator.config.errors import UserError
 from orchestrator.config.home import Home
 
 
-def parser_for(argv: Sequence[str], on_path: Callable[[argparse.Action], object] = id) -> argparse.ArgumentParser:
+def parser_for(
+    argv: Sequence[str], on_path: Callable[[argparse.Action], object] = id, only: Sequence[str] = ()
+) -> argparse.ArgumentParser:
     """Only the commands in `argv` get their arguments. `on_path` is given each argument that names a file."""
     description = "Run untrusted MCP servers in sandboxes, behind a policy, with an audit log."
     home_help = "the folder with the configuration and the log (or ORCHESTRATOR_HOME)"
@@ -22,7 +24,8 @@ def parser_for(argv: Sequence[str], on_path: Callable[[argparse.Action], object]
     parser.add_argument("--version", action="version", version=f"orchestrator {__version__}")
     on_path(parser.add_argument("--home", metavar="FOLDER", help=home_help))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, (_, summary, example, arguments) in COMMANDS.items():
+    for name in only or COMMANDS:
+        _, summary, example, arguments = COMMANDS[name]
         own = commands.add_parser(
             name,
             help=summary,
@@ -40,8 +43,14 @@ def parser_for(argv: Sequence[str], on_path: Callable[[argparse.Action], object]
     return parser
 
 
+def _wanted(argv: Sequence[str]) -> list[str]:
+    """The command that is being run, if that is plain. Making every command's parser slows `connect`."""
+    rest = argv[2:] if argv[:1] == ["--home"] else argv
+    return [rest[0]] if rest and rest[0] in COMMANDS else []
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = parser_for(argv)
+    parser = parser_for(argv, only=_wanted(argv))
     options, unknown = parser.parse_known_args(argv)
     if hasattr(options, "passed_on") and "--" in argv:
         # argparse gives up on a list of operands that follows options, and drops a second --.
