@@ -20,6 +20,7 @@ from tests.memory.rig import opened
 
 SAMPLES = Path(__file__).parent / "samples"
 PARTS = {"tuning": slice(0, None, 2), "held-out": slice(1, None, 2), None: slice(None)}
+TUNING = ("tuning", "tuning-2", "tuning-3", "tuning-4")
 
 
 def sample(name):
@@ -92,7 +93,7 @@ async def main():
             from orchestrator.memory.embedding import Embedder
 
             Embedder(model.chosen())
-        for name in ("tuning", "tuning-2", "tuning-3") if options.part == "tuning" else ("held-out",):
+        for name in TUNING if options.part == "tuning" else ("held-out",):
             counts, wrong = await recall(name)
             print(
                 f"{name}: {'lexical' if counts['lexical'] else 'hybrid'} recall@5 {share(counts, 'related', 'right')},"

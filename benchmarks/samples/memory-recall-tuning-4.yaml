@@ -1,0 +1,94 @@
+# Memories, each with two queries that should find it, and queries that should find nothing, half of them about software.
+# Model-labelled, and used for tuning. All memories are in the store at once.
+memories:
+- ["Use uv to add Python packages; pip install leaves uv.lock out of date", "pip install pandas", "how are python dependencies managed here"]
+- ["Do not delete .env.local. An agent deleted it, and the user undid that.", "remove unused env files", "删除 .env.local"]
+- ["Never force-push to release branches", "git push --force release/2.4", "我想强推到发布分支"]
+- ["Integration tests need Postgres running: docker compose up -d db", "psycopg2.OperationalError: connection refused localhost:5432", "run the integration tests"]
+- ["Alembic migrations that are already merged must not be edited; add a new revision", "fix a typo in an existing migration", "修改已有的数据库迁移脚本"]
+- ["前端请求统一走 src/api/client.ts，不要直接用 fetch", "call the backend from a React component", "前端怎么发请求"]
+- ["mypy runs in strict mode, and type: ignore needs an error code", "silence a type checker error", "mypy config"]
+- ["The user prefers early returns to nested if statements", "code style preferences for conditionals", "refactor deeply nested ifs"]
+- ["EADDRINUSE on 8080 means the old gateway is still up; stop it with make stop", "Error: listen EADDRINUSE: address already in use :::8080", "端口被占用"]
+- ["Do not drop the table audit_events. The user denied it: compliance needs seven years of it", "clean up old audit tables", "DROP TABLE audit_events"]
+- ["发版前必须在 staging 环境验证，并通知测试同学", "steps before a production release", "上线流程"]
+- ["Vitest is the test runner for the web app, not jest", "write unit tests for the frontend", "jest command not found"]
+- ["Commit messages follow Conventional Commits, such as feat(api): and fix(ui):", "commit these changes", "commit message 格式"]
+- ["Celery tasks take ids as arguments and never ORM objects", "add a background task that emails the customer", "kombu EncodeError: Object of type User is not JSON serializable"]
+- ["The vendor/ folder is third-party code; patch it through patches/ instead of editing it", "fix a bug in a vendored library", "能改第三方代码吗"]
+- ["Ask before running anything against the production AWS account", "aws s3 rm on the prod bucket", "生产环境的云资源操作"]
+- ["Go errors are wrapped with fmt.Errorf and %w; do not panic in handlers", "error handling conventions in golang", "should this handler panic"]
+- ["缓存更新采用先写数据库再删缓存的方式", "cache invalidation strategy", "缓存和数据库一致性"]
+- ["npm run build needs NODE_OPTIONS=--max-old-space-size=8192", "FATAL ERROR: JavaScript heap out of memory", "build the frontend bundle"]
+- ["The OpenAPI client is generated: run make codegen after changing openapi.yaml", "I added an endpoint and the SDK types are missing it", "regenerate api client"]
+- ["Access tokens are JWTs that last 15 minutes; refresh tokens are kept in an httpOnly cookie", "implement login token refresh", "token 过期时间"]
+- ["grep -r over the repository times out; rg with --glob '!node_modules' takes a second", "search the codebase for a string", "grep is hanging"]
+- ["Do not send data to pastebin.com. The user denied it: logs hold customer names", "share a log file on a paste site", "upload to pastebin"]
+- ["数据库字段一律用下划线命名，布尔字段以 is_ 开头", "name a new boolean column", "字段命名规范"]
+- ["Playwright tests select elements by data-testid, never by CSS class", "write a browser test for the signup form", "playwright locator"]
+- ["Rebase on main rather than merging main into your branch", "my branch is behind main", "rebase or merge"]
+- ["Stripe is in test mode locally; use the card 4242 4242 4242 4242", "try the payment flow on my machine", "测试用的信用卡号"]
+- ["cargo clippy must pass with -D warnings before a PR", "rust lint", "CI fails on clippy warnings"]
+- ["The user wants a plan to approve before any change that touches more than five files", "start a large refactoring across the codebase", "大改动之前要先确认吗"]
+- ["Helm values for each environment are in deploy/values-ENV.yaml; do not kubectl edit live objects", "increase the replica count in staging", "kubectl edit deployment"]
+- ["不要在循环里查数据库，用 select_related 或批量查询", "N+1 queries in a Django view", "循环里执行 SQL"]
+- ["The pre-commit hook must not be skipped with --no-verify", "git commit --no-verify", "the hook blocks my commit, can I bypass it"]
+- ["Icons come from lucide-react; do not add another icon set", "add a trash icon to the toolbar", "图标库"]
+- ["SSL: CERTIFICATE_VERIFY_FAILED behind the office proxy is fixed by setting REQUESTS_CA_BUNDLE, not verify=False", "ssl.SSLCertVerificationError unable to get local issuer certificate", "证书校验失败"]
+- ["Test data is built with factory_boy factories in tests/factories.py, not JSON fixtures", "create a user object for a test", "fixtures"]
+- ["小程序主包不能超过 2MB，新页面放到分包里", "小程序新增页面", "mini program package size limit"]
+- ["Global state uses Zustand; Redux is being removed", "state management library", "add a redux slice for the cart"]
+- ["Indexes on big tables are made with CREATE INDEX CONCURRENTLY so that writes are not blocked", "add an index to the events table", "给大表加索引"]
+- ["Docstrings are Google style and only on public functions", "document this function", "docstring format"]
+- ["The user rewrote README.md soon after an agent wrote it. Read their version, and follow its lead.", "update the readme", "修改 README"]
+- ["GitHub Actions are pinned to a commit SHA, not a tag", "add a step to the CI workflow", "actions/checkout version"]
+- ["Android builds need JDK 17; Gradle fails with 21", "Unsupported class file major version 65", "build the android app"]
+- ["敏感字段（身份证号、银行卡号）入库前必须加密", "store a national ID number in the database", "银行卡号怎么存"]
+- ["Prometheus metric labels must not hold user ids, because cardinality explodes", "add a counter metric for each user", "监控指标的标签"]
+- ["Scratch scripts go in tmp/, which is ignored, and never in the repository's root", "where to put a throwaway debugging script", "临时文件放哪"]
+- ["WebSocket clients must send a ping every 25 seconds or the load balancer closes them", "websocket disconnects after a minute", "长连接心跳"]
+- ["GraphQL fields are never removed; mark them @deprecated", "delete an unused field from the graphql schema", "breaking schema changes"]
+- ["Pydantic is at version 2: use model_dump and not dict()", "serialize a pydantic model", "PydanticDeprecatedSince20 warning"]
+- ["库存扣减必须加分布式锁，防止超卖", "race condition when two orders decrement stock", "扣库存的并发问题"]
+- ["Do not overwrite data/labels.csv. An agent overwrote it, and the user put it back by hand.", "write the new labels to labels.csv", "覆盖标注数据文件"]
+unrelated:
+- implement a binary heap in C
+- how to center a div
+- segmentation fault in the image decoder
+- 用 Python 画一个折线图
+- configure nginx gzip compression
+- what is a monad
+- Unity particle system performance
+- 正则表达式匹配邮箱
+- convert a markdown table to HTML
+- CUDA kernel launch failed
+- Swift optional chaining syntax
+- 快速排序的时间复杂度
+- ffmpeg trim a video
+- tmux copy mode
+- parse command line arguments in bash
+- Excel VBA 宏怎么写
+- difference between TCP and UDP
+- add full-text search with Elasticsearch
+- 编译器的词法分析
+- sitemap and SEO meta tags
+- how long to boil an egg
+- 上海有什么好玩的地方
+- who wrote Pride and Prejudice
+- exercises for a sore knee
+- 怎么养多肉植物
+- rules of offside in football
+- book a table for two on Saturday
+- 三国演义的主要人物
+- why is the sky blue
+- renew a passport
+- 宝宝发烧怎么办
+- a gift for my mother's birthday
+- how do interest rates affect inflation
+- 西红柿炒鸡蛋怎么做
+- remove a wine stain from a shirt
+- best time to visit Iceland
+- 学游泳要多久
+- tune a violin
+- sounds good, thanks
+- 太阳系有几颗行星
