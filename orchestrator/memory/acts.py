@@ -107,8 +107,7 @@ def anchors(deed: Deed) -> list[str]:
         head, *words = target.split()
         return [f"{family}:{head} {word}" for word in ("", *words)]
     if family == "host":
-        labels = (host := target.partition("/")[0]).split(".")
-        return [f"host:{host}", *(f"host:{'.'.join([ANY, *labels[at:]])}" for at in range(len(labels) + 1))]
+        return [f"host:{name}" for host in hosts(target.partition("/")[0]) for name in _with_wildcards(host)]
     return [f"{family}:{target.rpartition('.')[2] if family == 'table' else target}", f"{family}:{ANY}"]
 
 
@@ -140,9 +139,20 @@ def covers(act: Act, deed: Deed) -> bool:
     return _fits(mine, theirs)
 
 
+def hosts(site: str) -> list[str]:
+    """A host as it is written, and then without its port if it has one."""
+    has_port = site.count(":") == 1 or "]:" in site
+    return [site, site.rpartition(":")[0].strip("[]")] if has_port else [site]
+
+
+def _with_wildcards(host: str) -> list[str]:
+    labels = host.split(".")
+    return [host, *(".".join([ANY, *labels[at:]]) for at in range(len(labels) + 1))]
+
+
 def _covers_address(mine: str, theirs: str) -> bool:
     (host, _, path), (other, _, other_path) = mine.partition("/"), theirs.partition("/")
-    same_host = host == other or (host.startswith("*.") and f".{other}".endswith(host[1:]))
+    same_host = any(host in _with_wildcards(name) for name in hosts(other))
     return same_host and (not path or f"{other_path}/".startswith(f"{path}/"))
 
 

@@ -11,9 +11,11 @@ import msgspec
 import re2
 
 from orchestrator.audit.memory_records import Act
-from orchestrator.memory.acts import ANY, Deed
+from orchestrator.config.network import Destination
+from orchestrator.memory.acts import ANY, Deed, hosts
 from orchestrator.memory.scope import current_branch, relative
 from orchestrator.policy.effects import Effect
+from orchestrator.policy.exposure import is_loopback
 from orchestrator.policy.model import Call, Place
 from orchestrator.policy.paths import inside
 from orchestrator.policy.shell.command import is_known, parse
@@ -43,7 +45,7 @@ _SPELLINGS = {
     "kubectl": {"ns": "namespace", "po": "pod", "deploy": "deployment", "svc": "service", "-n": "--namespace"}
     | {f"{kind}s": kind for kind in ("namespace", "pod", "deployment", "service")},
 }
-_ADDRESS = re2.compile(rb"([\w.-]+)(?::\d+)?/([^\s?#'\"\\;|&)<>]*)")
+_ADDRESS = re2.compile(rb"([\w.-]+)(?::(\d{1,5}))?/([^\s?#'\"\\;|&)<>]*)")
 _BRACKETS = re2.compile(r"\[[^/\]]+\]")
 
 
@@ -65,24 +67,32 @@ def deeds_of(effects: Iterable[Effect], paths: Mapping[str, Place], workspace: s
         elif effect.table:
             found += _tables(effect, sql)
         elif effect.host and effect.kind in ("fetch", "send"):
-            found.append(Deed(effect.kind, effect.host.removeprefix("www."), grave))
+            found.append(Deed(effect.kind, site(effect.host, effect.port), grave))
     runs = ((command, grave) for command, grave in commands.items() if _REHEARSALS.isdisjoint(command))
     return found + [Deed("run", words, grave) for command, grave in runs if (words := command_words(command))]
 
 
 def address_deeds(call: Call, deeds: Sequence[Deed]) -> list[Deed]:
     """The deeds on hosts again, with each path that the call gives on them. Effects have no paths."""
-    hosts = {(deed.action, deed.target) for deed in deeds if deed.action in ("fetch", "send")}
-    if not hosts:
+    reached: dict[str, set[tuple[str, str]]] = {}
+    for deed in deeds:
+        for host in hosts(deed.target) if deed.action in ("fetch", "send") else ():
+            reached.setdefault(host, set()).add((deed.action, deed.target))
+    if not reached:
         return []
     commands = " ".join(word for command in {effect.command for effect in call.effects} for word in command)
     text = b"%b %b" % (commands.encode(errors="replace"), msgspec.json.encode(call.arguments))
     named = (
-        (found[1].decode().lower().removeprefix("www.").rstrip("."), found[2].decode(errors="replace"))
+        (site(found[1].decode().lower().rstrip("."), int(found[2] or 0)), found[3].decode(errors="replace"))
         for found in _ADDRESS.finditer(text)
     )
-    each = ((action, host, path) for host, path in named for action in ("fetch", "send") if (action, host) in hosts)
+    each = ((action, host, path) for name, path in named for action, host in reached.get(name, ()))
     return [Deed(action, address(host, path)) for action, host, path in islice(each, MAX_ADDRESSES)]
+
+
+def site(host: str, port: int | None) -> str:
+    """Each port of this machine is another program. Elsewhere, a host's ports have one owner."""
+    return str(Destination(host, port)) if port and is_loopback(host) else host.removeprefix("www.")
 
 
 def address(host: str, path: str) -> str:

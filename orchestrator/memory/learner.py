@@ -24,6 +24,7 @@ from orchestrator.memory.scope import scope_of
 from orchestrator.memory.strength import DAY
 from orchestrator.policy.memories import Recalled
 from orchestrator.policy.model import Call, Place, Tool
+from orchestrator.policy.situation import Leak
 
 MAX_RECENT = 512
 """Calls that wrote, kept until it is known what they changed."""
@@ -46,6 +47,7 @@ class _Progress(msgspec.Struct):
 class _Facts(msgspec.Struct):
     paths: dict[str, Place] = {}
     memories: tuple[Recalled, ...] = ()
+    leak: Leak | None = None
 
 
 class _Reaching(msgspec.Struct):
@@ -219,7 +221,9 @@ class Learner:
         if met and self.may_count(started.session):
             self._book.use(memory for memory in map(self._book.store.get, met) if memory)
         if not stopped:
-            self._lessons.note(started.id, Noted(started.ts, started.id, workspace, applies, met))
+            self._lessons.note(
+                started.id, Noted(started.ts, started.id, workspace, applies, met, leaks=bool(facts.leak))
+            )
         elif applies and started.rule != "memory" and not self._is_tainted(started.session):
             self._infer(_interception(started, applies), started.session)
 

@@ -14,6 +14,7 @@ from orchestrator.config.network import Destination
 from orchestrator.memory import acts, strength
 from orchestrator.memory.acts import Deed
 from orchestrator.memory.book import Book
+from orchestrator.memory.deeds import site
 from orchestrator.memory.scope import relative, scope_of
 
 MAX_APART = 8
@@ -43,6 +44,8 @@ class Noted(msgspec.Struct):
     met: tuple[str, ...] = ()
     """The memories that objected to it."""
     safer: str = ""
+    leaks: bool = False
+    """It could have taken private data out of a tainted session."""
 
 
 def listed(applies: Sequence[Act], most: int = 3) -> str:
@@ -63,9 +66,9 @@ class Lessons:
 
     def asked_about_host(self, asked: Asked, call: CallStarted) -> None:
         """Only a host that the agent named. One that the server chose would be the server's words in a memory."""
-        host = Destination.parse(asked.what.rpartition(" ")[2]).host
-        if host != "localhost" and host.encode() in bytes(call.arguments).lower():
-            applies = (Act("fetch", host.removeprefix("www.")),)
+        to = Destination.parse(asked.what.rpartition(" ")[2])
+        if to.host != "localhost" and to.host.encode() in bytes(call.arguments).lower():
+            applies = (Act("fetch", site(to.host, to.port)),)
             self.note(f"asked {asked.id}", Noted(asked.ts, call.id, call.workspace or "", applies))
 
     def answered(self, answered: Answered) -> None:
@@ -97,6 +100,9 @@ class Lessons:
     def _refused(self, noted: Noted, met: list[Memory], answered: Answered) -> None:
         reason, safer = answered.answer_reason.strip(), answered.answer == "safer"
         learnt = None
+        if noted.leaks:  # The question was about data going out, and not about reading from the host.
+            sends = (Act("send", act.target) if act.action == "fetch" else act for act in noted.applies)
+            noted = msgspec.structs.replace(noted, applies=tuple(sends))
         if noted.applies and (reason or safer or all(memory.source == "agent" for memory in met)):
             said = f"The user chose the safer way: {noted.safer}" if safer else "The user denied it"
             said = f"{said.rstrip('.')}: {reason}" if reason else f"{said.rstrip('.')}."

@@ -301,10 +301,11 @@ def address_of(text: str) -> str:
     """A host and any path."""
     url = text if "://" in text else f"http://{text}"
     try:
-        found, path = urls.destination(url), urlsplit(url).path
+        found, parts = urls.destination(url), urlsplit(url)
+        host = deeds.site(found[0], parts.port).removeprefix("*.") if found else ""
     except ValueError:
         return ""
-    return deeds.address(found[0].removeprefix("www.").removeprefix("*."), path.partition(ANY)[0]) if found else ""
+    return deeds.address(host, parts.path.partition(ANY)[0]) if host else ""
 
 
 def _is_host(name: str) -> bool:

@@ -55,10 +55,11 @@ class Rig:
     def met(self, what, session=None):
         return self.facts(call_of(what), session or self.session).memories
 
-    def begin(self, what, verdict="allow", rule="default", session=None, risk="L2"):
+    def begin(self, what, verdict="allow", rule="default", session=None, risk="L2", leak=None):
         call, session = call_of(what), session or self.session
         target, decision = ("s", "tools/call", call.tool.name), Decision(risk, verdict, rule, "why")
         facts = self.facts(call, session)
+        facts.leak = leak
         return self.recorder.started(
             session, "rig", "dev", target, call.arguments, encode(call.arguments), decision, facts
         )
@@ -70,8 +71,8 @@ class Rig:
         self.recorder.ended(call_id, status, time.perf_counter(), text, (1, 1))
         return reminder
 
-    def answer(self, what, answer, reason="", safer=""):
-        call_id, asked = self.begin(what, "ask"), self.recorder.new_id()
+    def answer(self, what, answer, reason="", safer="", leak=None):
+        call_id, asked = self.begin(what, "ask", leak=leak), self.recorder.new_id()
         who = ("call", "local", self.session.id, "rig", "dev", str(self.workspace), "s", "tool", "L3", "rule", "why")
         self.recorder.append(Asked(time.time(), asked, call_id, *who, safer, "", "", ""))
         self.recorder.append(Answered(time.time(), asked, answer, "terminal", reason))

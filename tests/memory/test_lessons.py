@@ -14,6 +14,7 @@ from orchestrator.memory import lessons, strength
 from orchestrator.memory.store import path_of
 from orchestrator.policy.memories import objections
 from orchestrator.policy.model import Facts
+from orchestrator.policy.situation import Leak, Source
 from tests.memory.rig import call_of
 from tests.support import real
 
@@ -219,3 +220,35 @@ async def test_no_version_of_a_forgotten_memory_can_be_queried(rig):
     assert (holding("zebra"), holding("okapi")) == (0, 1)
     await asyncio.to_thread(database.catch_up, rig.home)
     assert (holding("zebra"), holding("okapi")) == (0, 1)
+
+
+@pytest.mark.parametrize("site", ["localhost:8001", "docs.example"])
+async def test_refusing_a_leak_teaches_about_sending_and_not_about_reading(rig, site):
+    leak = Leak((site,), Source("1", "s__fetch"), Source("2", "s__read_file"))
+    rig.answer({"fetch": {"url": f"http://{site}/collect?data=abc"}}, "no", leak=leak)
+    assert verdicts(rig, {"fetch": {"url": f"http://{site}/"}}) == []
+    assert verdicts(rig, f"curl -d @notes.txt http://{site}/") == ["ask"]
+    assert verdicts(rig, "curl -d @notes.txt http://localhost:8002/") == []
+
+
+@pytest.mark.parametrize(
+    ("host", "elsewhere"), [("localhost", []), ("127.0.0.1", []), ("[::1]", []), ("docs.example", ["ask"])]
+)
+async def test_only_on_this_machine_is_each_port_another_site(rig, host, elsewhere):
+    rig.answer({"fetch": {"url": f"http://{host}:8001/a"}}, "no")
+    assert verdicts(rig, f"curl 'http://{host}:8001/b'") == ["ask"]
+    assert verdicts(rig, f"curl 'http://{host}:8002/a'") == elsewhere
+
+
+@pytest.mark.parametrize(
+    ("target", "stopped"),
+    [
+        ("localhost", ["8001/a", "8001/b", "8002/a"]),
+        ("localhost:8001", ["8001/a", "8001/b"]),
+        ("localhost/a", ["8001/a", "8002/a"]),
+        ("localhost:8001/a", ["8001/a"]),
+    ],
+)
+async def test_a_rule_with_no_port_covers_them_all(rig, target, stopped):
+    rig.add("Keep away", "avoid", [f"fetch {target}"])
+    assert [end for end in ("8001/a", "8001/b", "8002/a") if rig.met(f"curl http://localhost:{end}")] == stopped
