@@ -2,7 +2,7 @@
 
     python -m benchmarks.memory_eval [--part tuning|held-out] [--only pairs|recall] [--show]
 
-Recall uses the model that ORCHESTRATOR_MEMORY_MODEL names, and downloads it if need be.
+Recall uses the models that ORCHESTRATOR_MEMORY_MODEL names, and downloads them if need be.
 """
 
 import argparse
@@ -92,7 +92,8 @@ async def main():
         if model.chosen():
             from orchestrator.memory.embedding import Embedder
 
-            Embedder(model.chosen())
+            for name in model.names(model.chosen()):
+                Embedder(name)
         for name in TUNING if options.part == "tuning" else ("held-out",):
             counts, wrong = await recall(name)
             print(

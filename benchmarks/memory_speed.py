@@ -21,7 +21,7 @@ from orchestrator.audit.memory_records import Act, Memory
 from orchestrator.config.home import Home
 from orchestrator.gateway.places import locate
 from orchestrator.gateway.remembering import read_only
-from orchestrator.memory import model, vectors
+from orchestrator.memory import model, nearest, vectors
 from orchestrator.memory.book import Book
 from orchestrator.memory.embedding import Embedder
 from orchestrator.memory.store import Store
@@ -43,7 +43,8 @@ CALLS = {
 
 def fill(product, count):
     home, texts = Home(product.home), [entry[0] for entry in sample("recall-tuning")["memories"]]
-    known, noise = Embedder(model.chosen()).embed(texts), np.random.default_rng(1)
+    known = vectors.embedded([Embedder(name) for name in model.names(model.chosen())], texts)
+    noise = np.random.default_rng(1)
     with contextlib.closing(Journal(home)) as journal, contextlib.closing(Store.writable(home)) as store:
         book = Book(store, journal.append, str)
         for n in range(count):
@@ -54,8 +55,8 @@ def fill(product, count):
         store.commit(count)
         with contextlib.closing(vectors.open_cache(home, model.chosen())) as cache, cache:
             for n, digest in store.db.execute("SELECT n - 1, digest FROM memories"):
-                vector = known[n % len(texts)] + noise.normal(0, 0.03, known.shape[1])
-                data = vectors.quantised(vector / np.linalg.norm(vector)).tobytes()
+                noisy = [vector + noise.normal(0, 0.03, len(vector)) for vector in known[n % len(texts)]]
+                data = b"".join(nearest.quantised(vector / np.linalg.norm(vector)) for vector in noisy)
                 cache.execute("INSERT OR REPLACE INTO vectors VALUES (?, ?)", (digest, data))
 
 

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from orchestrator.memory import model
 
 MAX_TOKENS = 128
-"""What the default model was trained on."""
+"""What the default models were trained on."""
 BATCH_TOKENS = 1024
 
 Floats = npt.NDArray[np.float32]
@@ -36,7 +36,7 @@ class Embedder:
         self._file = weights
         self._words = weights.get_slice(_WORDS)  # Most of the file. Only the rows that are used are read.
         names = (name for name in weights.keys() if name != _WORDS)  # noqa: SIM118
-        self._weights = {name: weights.get_tensor(name).astype(np.float32, copy=False) for name in names}
+        self._weights = {name: _laid_out(name, weights.get_tensor(name)) for name in names}
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """A unit vector for each text. Texts of one length go together, so that none is padded."""
@@ -77,12 +77,17 @@ class Embedder:
         return (shares @ value).swapaxes(1, 2).reshape(x.shape)  # type: ignore[no-any-return]
 
     def _dense(self, name: str, x: Floats) -> Floats:
-        return (self._weights[f"{name}.weight"] @ x.T).T + self._weights[f"{name}.bias"]  # type: ignore[no-any-return]
+        return x @ self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"]
 
     def _norm(self, name: str, x: Floats) -> Floats:
         x = x - x.mean(axis=-1, keepdims=True)
         x /= np.sqrt((x * x).mean(axis=-1, keepdims=True) + self._epsilon)
         return x * self._weights[f"{name}.LayerNorm.weight"] + self._weights[f"{name}.LayerNorm.bias"]  # type: ignore[no-any-return]
+
+
+def _laid_out(name: str, tensor: np.ndarray) -> Floats:
+    """The layers' matrices are transposed once, since BLAS then multiplies a query by them sooner."""
+    return np.ascontiguousarray(tensor.T if name.startswith("encoder.") else tensor, np.float32)
 
 
 def _gelu(x: Floats) -> Floats:

@@ -1,18 +1,23 @@
-"""Which embedding model recall uses, and whether it is at hand. Nothing here loads it."""
+"""Which embedding models recall uses, and whether they are at hand. Nothing here loads them."""
 
 import os
 from pathlib import Path
 
 VARIABLE = "ORCHESTRATOR_MEMORY_MODEL"
-DEFAULT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-"""It puts English and Chinese in one space, and its licence is Apache 2.0."""
+DEFAULT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2,sentence-transformers/all-MiniLM-L12-v2"
+"""The first puts English and Chinese in one space, and the second is better at English. Both are under Apache 2.0."""
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
 
 def chosen() -> str:
-    """A name on the hub or a folder. Empty if the person wants none."""
-    name = os.environ.get(VARIABLE) or DEFAULT
-    return "" if name == "none" else os.path.expanduser(name)
+    """Empty if the person wants none."""
+    choice = os.environ.get(VARIABLE) or DEFAULT
+    return "" if choice == "none" else choice
+
+
+def names(choice: str) -> list[str]:
+    """A model for any language, and perhaps one for English. Each is a name on the hub or a folder."""
+    return [os.path.expanduser(name.strip()) for name in choice.split(",", 1)]
 
 
 def is_folder(name: str) -> bool:
@@ -31,14 +36,15 @@ def local_file(name: str, file: str) -> Path | None:
 
 def status() -> str:
     """A line for `doctor`."""
-    if not (name := chosen()):
+    if not (choice := chosen()):
         return f"recall is lexical, because {VARIABLE} is none"
     try:
-        missing = [file for file in FILES if not local_file(name, file)]
+        missing = [(name, file) for name in names(choice) for file in FILES if not local_file(name, file)]
     except (ImportError, ValueError) as error:
         return f"recall is lexical: {error}"
     if not missing:
-        return f"recall is hybrid, with {name}"
+        return f"recall is hybrid, with {' and '.join(names(choice))}"
+    name, file = missing[0]
     if is_folder(name):
-        return f"recall is lexical: {name} has no {missing[0]}; set {VARIABLE} to a model's folder"
+        return f"recall is lexical: {name} has no {file}; set {VARIABLE} to a model's folder"
     return f"recall is lexical until {name} is downloaded, which the first search of memories starts"

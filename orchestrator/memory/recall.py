@@ -25,9 +25,7 @@ EVERYDAY = 0.3
 """The weight of a word that any task may have. A store of a few memories is too small to show that it is common."""
 LEXICAL_SHARE = 0.8
 """What matching every word of the query adds to the cosine."""
-TOPIC_SHARE = 0.4
-"""What a query's likeness to software work adds. Everyday words in an unrelated query meet a memory by chance."""
-RELEVANT = 0.47
+RELEVANT = 0.365
 RELEVANT_BY_WORDS = 0.25
 """What the best result needs, with a model and without. From benchmarks/samples/memory-recall-tuning*.yaml."""
 NEAR_BEST = 0.4
@@ -38,7 +36,7 @@ _EVERYDAY = vocabulary(
     after before not no never without all every"""
 )
 
-Similar = Callable[[str, Sequence[str], Collection[int] | None, Collection[int]], tuple[dict[int, float], float]]
+Similar = Callable[[str, Sequence[str], Collection[int] | None, Collection[int]], dict[int, float]]
 
 
 class Query(msgspec.Struct):
@@ -62,9 +60,8 @@ def search(store: Store, query: Query, similar: Similar | None) -> list[Hit]:
     within = f"labels:({' OR '.join(label('scope', scope) for scope in scopes)}){tags}"
     shares = _word_shares(store, text, within, max(query.limit, CANDIDATES))
     cosines: dict[int, float] = {}
-    topic = 0.0
     if similar and text:
-        cosines, topic = similar(text, scopes, _matches(store, within, -1) if tags else None, shares)
+        cosines = similar(text, scopes, _matches(store, within, -1) if tags else None, shares)
     hits = []
     for number, memory in store.numbered(shares.keys() | cosines.keys()).items():
         length = len(ranking.words(text_of(memory))) / USUAL_WORDS if number in shares else 1
@@ -76,7 +73,7 @@ def search(store: Store, query: Query, similar: Similar | None) -> list[Hit]:
         if query.session is None or memory.session in ("", query.session):
             hits.append(Hit(memory, round(score, 3)))
     hits.sort(key=lambda hit: (-hit.score, -hit.memory.created))
-    if not hits or hits[0].score + TOPIC_SHARE * topic < RELEVANT:
+    if not hits or hits[0].score < RELEVANT:
         return []
     return [hit for hit in hits[: query.limit] if hit.score >= NEAR_BEST * hits[0].score]
 

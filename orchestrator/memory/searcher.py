@@ -95,11 +95,10 @@ class Searcher:
 
 def _serve(home: Home, name: str) -> None:
     try:
-        from orchestrator.memory.embedding import Embedder
         from orchestrator.memory.vectors import Vectors
 
         store = Store.readable(home)
-        vectors = Vectors(home, store, Embedder(name), name)
+        vectors = Vectors(home, store, name)
         vectors.prune()
         waiting = vectors.update(0)
     except Exception as error:  # Three libraries and a network can fail here, and the answer to each is the same.

@@ -1,24 +1,25 @@
-"""The memories' embeddings, searched by their signs first and then exactly. Only `searcher`'s process imports it."""
+"""The memories' embeddings. Only `searcher`'s process imports it.
+
+An English query and an English memory are compared by the English model, which finds more. Any other pair is compared
+by the multilingual one.
+"""
 
 import contextlib
 import hashlib
 import sqlite3
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from orchestrator.config.home import Home
-from orchestrator.memory import glossary
+from orchestrator.memory import glossary, model
 from orchestrator.memory.embedding import Embedder
+from orchestrator.memory.nearest import Index, quantised
 from orchestrator.memory.store import Store
 
-SHORTLIST = 400
-"""Found by Hamming distance, which takes a thirtieth of the memory traffic, and then scored in full."""
-NEAREST = 50
 HUB_SHARE = 0.2
 """What a memory loses for its likeness to software work at large, which brings it near to every such query."""
-_SCALE = 400
-"""No component of these unit vectors comes near 127 / 400."""
 _SOFTWARE_WORK = (
     "software development",
     "source code and tests",
@@ -32,15 +33,16 @@ _SOFTWARE_WORK = (
 
 
 class Vectors:
-    def __init__(self, home: Home, store: Store, embedder: Embedder, name: str) -> None:
-        self._store, self._embedder = store, embedder
-        self._cache = open_cache(home, name)
-        self._scopes: dict[str, int] = {}
-        self._numbers, self._scope_of = np.zeros(0, np.int64), np.zeros(0, np.int32)
-        self._vectors = np.zeros((0, embedder.width), np.int8)
-        self._signs = _signs(self._vectors)
-        topic = embedder.embed(_SOFTWARE_WORK).sum(axis=0)
-        self._topic = topic / np.linalg.norm(topic)
+    def __init__(self, home: Home, store: Store, choice: str) -> None:
+        self._store, self._cache = store, open_cache(home, choice)
+        self._embedders = [Embedder(name) for name in model.names(choice)]
+        multilingual, english = self._embedders[0], self._embedders[-1]
+        self._hubs = {english: _hub(english, list(filter(_is_english, _SOFTWARE_WORK)))}
+        self._hubs[multilingual] = _hub(multilingual, _SOFTWARE_WORK)
+        # An English memory is in the last two, once for each model. Every other memory is in the first.
+        self._rest, self._translated = Index(multilingual.width), Index(multilingual.width)
+        self._english = Index(english.width)
+        self._threads = ThreadPoolExecutor(1)
         self._last = 0
         self._waiting: list[tuple[int, str, bytes]] = []
 
@@ -52,8 +54,7 @@ class Vectors:
             sql = "SELECT vector FROM vectors WHERE digest = ?"
             cached = [self._cache.execute(sql, (row[2],)).fetchone() for row in rows]
             self._waiting += [row for row, found in zip(rows, cached, strict=True) if not found]
-            known = [row for row, found in zip(rows, cached, strict=True) if found]
-            self._add(known, b"".join(found[0] for found in cached if found))
+            self._add([(*row[:2], found[0]) for row, found in zip(rows, cached, strict=True) if found])
         if most and (batch := self._waiting[-most:]):
             del self._waiting[-most:]
             self._embed(batch)
@@ -68,51 +69,56 @@ class Vectors:
 
     def similar(
         self, query: str, scopes: Sequence[str], among: Collection[int] | None, also: Collection[int]
-    ) -> tuple[dict[int, float], float]:
-        """The query's cosines: with the nearest memories and those in `also`, by number; and with software work."""
-        [asked] = self._embedder.embed([query])
-        vector = asked - HUB_SHARE * self._topic
-        allowed = np.isin(self._scope_of, [self._scopes.get(scope, -1) for scope in scopes])
-        if among is not None:
-            allowed &= np.isin(self._numbers, list(among))
-        places = np.flatnonzero(allowed)
-        if len(places) > SHORTLIST:
-            distances = np.zeros(len(self._numbers), np.uint16)
-            for column, own in zip(self._signs, _signs(vector[None])[:, 0], strict=True):
-                distances += np.bitwise_count(column ^ own)
-            places = places[np.argpartition(distances[places], SHORTLIST)[:SHORTLIST]]
-        places = places[np.argsort(self._vectors[places] @ vector)[-NEAREST:]]
-        places = np.union1d(places, np.flatnonzero(np.isin(self._numbers, list(also))))
-        cosines = self._vectors[places] @ vector / _SCALE
-        return dict(zip(self._numbers[places].tolist(), cosines.tolist(), strict=True)), float(self._topic @ asked)
+    ) -> dict[int, float]:
+        """The query's cosines with the nearest memories and those in `also`, by number."""
+
+        def compare(embedder: Embedder, indexes: list[Index]) -> dict[int, float]:
+            asked = [(index, places) for index in indexes if len(places := index.places(scopes, among))]
+            if not asked:
+                return {}
+            vector = embedder.embed([query])[0] - self._hubs[embedder]
+            return {n: cosine for index, places in asked for n, cosine in index.cosines(vector, places, also).items()}
+
+        if not _is_english(query):
+            return compare(self._embedders[0], [self._rest, self._translated])
+        rest = self._threads.submit(compare, self._embedders[0], [self._rest])
+        return compare(self._embedders[-1], [self._english]) | rest.result()
 
     def _embed(self, rows: list[tuple[int, str, bytes]]) -> None:
         memories = self._store.numbered(row[0] for row in rows)
         rows = [row for row in rows if row[0] in memories]
-        vectors = quantised(self._embedder.embed([glossary.explained(memories[row[0]].content) for row in rows]))
+        vectors = embedded(self._embedders, [memories[row[0]].content for row in rows])
+        stored = [(row[2], b"".join(map(quantised, own))) for row, own in zip(rows, vectors, strict=True)]
         with self._cache:
-            pairs = ((row[2], vector.tobytes()) for row, vector in zip(rows, vectors, strict=True))
-            self._cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", pairs)
-        self._add(rows, vectors.tobytes())
+            self._cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", stored)
+        self._add([(*row[:2], data) for row, (_, data) in zip(rows, stored, strict=True)])
 
-    def _add(self, rows: list[tuple[int, str, bytes]], data: bytes) -> None:
-        if rows:
-            vectors = np.frombuffer(data, np.int8).reshape(len(rows), -1)
-            scopes = [self._scopes.setdefault(row[1], len(self._scopes)) for row in rows]
-            self._numbers = np.append(self._numbers, [row[0] for row in rows])
-            self._scope_of = np.append(self._scope_of, scopes)
-            self._vectors = np.concatenate([self._vectors, vectors])
-            self._signs = np.concatenate([self._signs, _signs(vectors)], axis=1)
+    def _add(self, entries: list[tuple[int, str, bytes]]) -> None:
+        width = self._embedders[0].width
+        self._rest.add([entry for entry in entries if len(entry[2]) == width])
+        both = [entry for entry in entries if len(entry[2]) > width]
+        self._translated.add([(number, scope, data[:width]) for number, scope, data in both])
+        self._english.add([(number, scope, data[width:]) for number, scope, data in both])
 
 
-def quantised(vectors: np.ndarray) -> np.ndarray:
-    return np.clip(np.rint(vectors * _SCALE), -127, 127).astype(np.int8)  # type: ignore[no-any-return]
+def embedded(embedders: Sequence[Embedder], contents: Sequence[str]) -> list[list[np.ndarray]]:
+    """Each memory's multilingual vector, and then its English one if it has one."""
+    texts = list(map(glossary.explained, contents))
+    vectors = [[vector] for vector in embedders[0].embed(texts)]
+    english = [at for at, text in enumerate(texts) if _is_english(text)]
+    for embedder in embedders[1:]:
+        for at, vector in zip(english, embedder.embed([texts[at] for at in english]), strict=True):
+            vectors[at].append(vector)
+    return vectors
 
 
-def _signs(vectors: np.ndarray) -> np.ndarray:
-    """One row for each 64 dimensions, so that each pass reads memory in order."""
-    bits = np.packbits(vectors > 0, axis=1)
-    return np.ascontiguousarray(np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64).T)
+def _is_english(text: str) -> bool:
+    return all(character.isascii() or not character.isalpha() for character in text)
+
+
+def _hub(embedder: Embedder, texts: Sequence[str]) -> np.ndarray:
+    total = embedder.embed(texts).sum(axis=0)
+    return HUB_SHARE * total / np.linalg.norm(total)  # type: ignore[no-any-return]
 
 
 def open_cache(home: Home, name: str) -> sqlite3.Connection:

@@ -1,4 +1,4 @@
-"""Recall with the real model, which the first run downloads."""
+"""Recall with the real models, which the first run downloads."""
 
 import sys
 
@@ -13,22 +13,23 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture(scope="module")
-def folder():
+def folders():
     from huggingface_hub import hf_hub_download
 
     try:
-        files = [hf_hub_download(model.DEFAULT, file) for file in model.FILES]
+        files = [[hf_hub_download(name, file) for file in model.FILES] for name in model.names(model.DEFAULT)]
     except OSError as error:
         pytest.skip(f"{model.DEFAULT} cannot be downloaded: {error}")
-    return files[0].rpartition("/")[0]
+    return [own[0].rpartition("/")[0] for own in files]
 
 
 async def found(rig, query, **more):
     return [hit.memory.content for hit in await rig.memory.search(Query(query, str(rig.workspace), **more))]
 
 
-async def test_meaning_crosses_languages_and_follows_changes(folder, tmp_path, monkeypatch):
-    monkeypatch.setenv(model.VARIABLE, folder)
+@pytest.mark.parametrize("count", [1, 2])
+async def test_meaning_crosses_languages_and_follows_changes(folders, count, tmp_path, monkeypatch):
+    monkeypatch.setenv(model.VARIABLE, ",".join(folders[:count]))
     assert "hybrid" in model.status()
     async with opened(tmp_path) as rig:
         backup = rig.add("数据库迁移之前必须先备份", tags=["db"])
@@ -38,6 +39,9 @@ async def test_meaning_crosses_languages_and_follows_changes(folder, tmp_path, m
         assert await found(rig, "run a database migration", tags=("web",)) == []
         later = rig.add("Do not log email addresses or phone numbers")
         assert (await found(rig, "日志里能打印手机号吗"))[0] == later["content"]
+        await rig.memory.searcher.close()  # The next process takes the vectors from their cache.
+        assert await found(rig, "logging of e-mails and telephones") == [later["content"]]
+        assert (await found(rig, "电话号码"))[0] == later["content"]
         with rig.memory.keeping() as keeping:
             keeping.forget([backup["id"]])
         assert await found(rig, "run a database migration") == []
