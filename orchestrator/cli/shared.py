@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -28,10 +29,24 @@ def say(text: object) -> None:
 
 def ask_anyway(home: Home, method: str, params: dict[str, Any], on_note: Callable[[Any], None] = say) -> Any:
     """Ask the daemon, or with none running, do the same in this process."""
-    try:
-        return client.request(home, method, params, on_note)
-    except client.NotRunning:
-        pass
+    from orchestrator.control import lifecycle
+
+    deadline = time.monotonic() + lifecycle.START_TIME
+    while True:
+        try:
+            return client.request(home, method, params, on_note)
+        except client.NotRunning:
+            pass
+        try:
+            if lifecycle.holder(home) is None or time.monotonic() > deadline:
+                return _here(home, method, params, on_note)
+        except lifecycle.Busy:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)  # A daemon is starting or stopping, or another command is at work.
+
+
+def _here(home: Home, method: str, params: dict[str, Any], on_note: Callable[[Any], None]) -> Any:
     import uvloop
 
     from orchestrator.config import settings

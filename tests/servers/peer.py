@@ -86,9 +86,9 @@ def ask(request, method, params):
         return {"resultType": "input_required", "inputRequests": asked, "requestState": "the server's own"}
     if MODERN:
         return text({"result": request["params"]["inputResponses"]["q"], "state": request["params"]["requestState"]})
-    answers[key := f"ask-{request['id']}"] = queue.Queue()
+    answer = answers[key := f"ask-{request['id']}"] = queue.Queue()
     write({"id": key, "method": method, "params": params})
-    return text(answers[key].get())
+    return text(answer.get())
 
 
 @tool

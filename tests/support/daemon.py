@@ -168,8 +168,10 @@ class Raw:
         """The first message that matches. Others stay in `unread`."""
         deadline = time.monotonic() + seconds
         while not (found := [index for index, message in enumerate(self.unread) if matches(message)]):
-            self.last_line = self._incoming.get(timeout=max(deadline - time.monotonic(), 0.001))
-            self.unread.append(json.loads(self.last_line))
+            try:
+                self.unread.append(json.loads(self._incoming.get(timeout=max(deadline - time.monotonic(), 0.001))))
+            except queue.Empty:
+                pytest.fail(f"nothing that matches came in {seconds} s, only {str(self.unread)[:2000]}")
         return self.unread.pop(found[0])
 
     def response(self, request_id):

@@ -22,7 +22,7 @@ def test_any_bytes_survive_any_line_ending_and_chunking(payloads, end, size):
 
 @given(st.integers(1, 9000), st.sampled_from([b"x", b"\ndata: x"]), st.integers(7, 9000))
 def test_an_event_past_the_limit_keeps_its_id_and_spares_the_next(count, filler, size):
-    written = b'{"result":"' + filler * count + b'","id":7}'
+    written = b'{"result":{"a":"' + filler * count + b'"},"id":7}'
     data = written.replace(b"\ndata: ", b"\n")
     first, second = fed(Events(limit=4000), b"data: " + written + b"\n\ndata:next\n\n", size)
     assert isinstance(first.data, Oversized) == (len(data) > 4000)

@@ -138,8 +138,8 @@ async def test_a_restart_ends_legacy_channels_and_spares_modern_ones(connect):
     assert (down.delivered, "connection refused" in down.reason) == (False, True)
     with sdk_server("--bearer", "s3cret", "--port", str(httpx2.URL(url).port)):
         assert await modern.call("echo", text="hi") == "hi"
-        assert not (await legacy.call("echo", text="hi")).delivered
         assert "ended the session" in await legacy.why_closed()
+        assert not (await legacy.call("echo", text="hi")).delivered
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
