@@ -9,11 +9,12 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from orchestrator.audit import segments
+from orchestrator.audit.encoding import encoder
 from orchestrator.audit.records import CallEnded, Record, SandboxEnded
 from orchestrator.audit.task_records import TaskEnded
 from orchestrator.config.errors import UserError
@@ -60,17 +61,8 @@ class Journal:
             self._mend()
         if self._size >= self._segment_bytes:
             self._roll()
-        kind = record.__struct_config__.tag
-        fields = {"type": kind, "seq": self._seq + 1, **msgspec.structs.asdict(record)}
-        content = b""
-        if record.CONTENT:
-            forgettable = {"key": os.urandom(15)}
-            for name in record.CONTENT:
-                forgettable[name] = fields.pop(name)
-            content = _one_line(forgettable)
-            fields["digest"] = hashlib.sha256(content).hexdigest()
-        self._write(_one_line(fields), content)
-        self._track(str(kind), fields.get("id", ""))
+        self._write(*encoder(type(record))(record, self._seq + 1))
+        self._track(str(record.__struct_config__.tag), getattr(record, "id", ""))
         for listener in self.listeners:
             listener(record)
         if self.on_append:
@@ -205,14 +197,6 @@ def _become_writer(home: Home) -> int:
         os.close(descriptor)
         raise UserError(f"another daemon is writing to {home.journal}; stop it with `orchestrator down`") from None
     return descriptor
-
-
-def _one_line(fields: dict[str, Any]) -> bytes:
-    try:
-        encoded = _encode(fields)
-    except UnicodeEncodeError:  # A file name that is not UTF-8 must not keep a call out of the record.
-        encoded = _encode({k: v.encode(errors="replace").decode() if type(v) is str else v for k, v in fields.items()})
-    return encoded.replace(b"\n", b" ")  # Raw JSON may be indented.
 
 
 def _flush(paths: list[Path]) -> None:

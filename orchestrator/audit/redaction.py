@@ -47,11 +47,11 @@ def _marker(name: str) -> bytes:
 class _Finder:
     def __init__(self, named: list[tuple[str, str]]) -> None:
         self._each = [(name, patterns.compile_one(pattern)) for name, pattern in named]
-        self._which = patterns.compile_set(pattern for _, pattern in named)
+        self.which = patterns.compile_set(pattern for _, pattern in named)
 
     def spans(self, data: bytes) -> list[_Span]:
         """Where secrets are, in order. Of two in the same place, the earlier pattern comes first."""
-        if not (which := self._which(data)):
+        if not (which := self.which(data)):
             return []
         hits = (self._each[index] for index in sorted(which))
         found = [(match.start(1), match.end(1), name) for name, pattern in hits for match in pattern.finditer(data)]
@@ -98,6 +98,8 @@ class Redactor:
     def log_text(self, text: str, limit: int | None = None) -> str:
         """Text for the log, of at most `limit` characters. An ellipsis ends text that was cut."""
         size = len(text) if limit is None else limit
+        if len(text) <= size and text.isascii() and not self._any.which(text.encode()):
+            return text
         head = utf8(text[:size])
         window = head + utf8(text[size : size + self._lookahead])
         spans = self._any.spans(window)

@@ -178,9 +178,15 @@ class Gateway:
     async def _serve(self, caller: Caller) -> None:
         begun = time.perf_counter()
         try:
-            routed = await self._routed(caller, begun)
-            if routed is not None:
+            try:
+                routed = await self.router.route(caller)
+            except (RpcError, UserError, asyncio.CancelledError) as error:
+                self._fail(caller, begun, error)
+                return
+            if isinstance(routed, tuple):
                 await self._pipeline.call(caller, *routed)
+            else:
+                self._answer(caller, begun, routed)
         except Exception:
             logging.getLogger("orchestrator").exception("internal error in %s", caller.method[:100])
             text = "The orchestrator failed, and the call's outcome is unknown. See `orchestrator logs`."
@@ -188,29 +194,21 @@ class Gateway:
         finally:
             self._serving.discard(caller.task)
 
-    async def _routed(self, caller: Caller, begun: float) -> Any:
-        """The route and params of a request for a server. Any other is answered and recorded here."""
+    def _answer(self, caller: Caller, begun: float, result: Json) -> None:
+        """With the gateway's own result."""
+        data = caller.encoded(result)
+        status: Status = "tool_error" if result.get("isError") else "ok"
+        text = data[:8000].decode(errors="ignore")
+        self._record(caller.session, caller.client, caller.method, caller.params, begun, status, text)
+        caller.finish(msgspec.Raw(data))
 
-        def record(status: Status, text: str) -> None:
-            self._record(caller.session, caller.client, caller.method, caller.params, begun, status, text)
-
-        try:
-            routed = await self.router.route(caller)
-        except (RpcError, UserError) as error:
-            refusal = error if isinstance(error, RpcError) else RpcError(messages.INTERNAL_ERROR, str(error))
-            record("invalid_arguments" if refusal.code == messages.INVALID_PARAMS else "error", str(error))
-            caller.finish(eras.error_for(caller.version, "", refusal))
-        except asyncio.CancelledError:
-            record("cancelled", "")
-            raise
-        else:
-            if type(routed) is tuple:
-                return routed
-            assert isinstance(routed, dict)
-            data = caller.encoded(routed)
-            record("tool_error" if routed.get("isError") else "ok", data[:8000].decode(errors="ignore"))
-            caller.finish(msgspec.Raw(data))
-        return None
+    def _fail(self, caller: Caller, begun: float, error: BaseException) -> None:
+        """A request that ended before it had a route."""
+        refusal = error if isinstance(error, RpcError) else RpcError(messages.INTERNAL_ERROR, str(error))
+        status: Status = "invalid_arguments" if refusal.code == messages.INVALID_PARAMS else "error"
+        status = "cancelled" if isinstance(error, asyncio.CancelledError) else status
+        self._record(caller.session, caller.client, caller.method, caller.params, begun, status, str(error))
+        caller.finish(eras.error_for(caller.version, "", refusal))
 
     def refuse(self, connection: Connection, request_id: Id | None, method: str, error: RpcError, reply: Reply) -> None:
         self._record(connection.session, connection.client, method, {}, time.perf_counter(), "error", str(error))

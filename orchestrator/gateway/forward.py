@@ -12,7 +12,7 @@ from orchestrator.gateway.instance import Instance
 from orchestrator.gateway.pool import Key, Pool, key_for
 from orchestrator.gateway.questions import Questions
 from orchestrator.gateway.upstream import Lost
-from orchestrator.policy.model import Call, Decision, Facts
+from orchestrator.policy.model import Call, Decision, Facts, Tool
 from orchestrator.protocol import eras, messages
 from orchestrator.protocol.messages import Json, RpcError
 
@@ -118,8 +118,8 @@ class Trips:
 
     async def _exchange(self, passage: Passage, params: Json, instance: Instance) -> Json:
         route, caller, upstream = passage.route, passage.caller, instance.upstream
-        if passage.method == "tools/call" and upstream.tools.get(route.tool.name) != route.tool.definition:
-            raise Lost("denied", "its definition is no longer the accepted one; see `orchestrator review`")
+        if passage.method == "tools/call" and upstream.tools.get(route.tool.name) is not route.tool.definition:
+            _check_definition(upstream.tools, route.tool)
         if upstream.version == eras.MODERN:
             params = params | {"_meta": params.get("_meta", {}) | _envelope(passage, instance)}
         elif caller.log_level == "debug":
@@ -168,6 +168,12 @@ def _join_task(passage: Passage) -> Json | None:
     elif visit.answer is None:
         raise Lost("unavailable", "the request belongs to no task")
     return visit.answer
+
+
+def _check_definition(listed: dict[str, Json], tool: Tool) -> None:
+    if listed.get(tool.name) != tool.definition:
+        raise Lost("denied", "its definition is no longer the accepted one; see `orchestrator review`")
+    listed[tool.name] = tool.definition  # So that the next call need not compare them.
 
 
 def _envelope(passage: Passage, instance: Instance) -> Json:

@@ -160,7 +160,7 @@ class Link:
         secrets = credentials.given(server, values)
         command = [*installed.command, *(server.expand(text, workspace, secrets) for text in manifest.args)]
         env = installed.env | {key: server.expand(text, workspace, secrets) for key, text in manifest.env.items()}
-        self.guard = guard = await Guard.open(
+        guard = await Guard.open(
             server,
             workspace,
             host.home,
@@ -169,6 +169,7 @@ class Link:
             report=lambda text: host.recorder.event("quarantine", server.name, text, notice=True),
             cpu_time=self.meter.read,
         )
+        self.guard = guard if guard.binds else None  # With no mounts, a call has nothing to check.
         self.user, self.writable = (
             guard.user,
             [Path(mount.path).resolve() for mount in server.mounts(workspace) if mount.mode == "rw"],

@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.redactor = Redactor({})
+        self._last_reason = "", ""
         self.secrets: Mapping[str, str] = {}
         self.problem: str | None = None
         """Why the journal cannot be written, while it cannot."""
@@ -43,7 +44,7 @@ class Recorder:
     def set_secrets(self, secrets: Mapping[str, str]) -> None:
         """A value that is replaced stays redacted, since a running server still holds it."""
         self._learnt.extend(set(self.secrets.values()) - set(secrets.values()))
-        self.secrets = secrets
+        self.secrets, self._last_reason = secrets, ("", "")
         self.redactor = Redactor({f"token-{n}": value for n, value in enumerate(self._learnt, 1)} | dict(secrets))
 
     def learn_secret(self, value: str) -> None:
@@ -105,7 +106,7 @@ class Recorder:
                 risk=decision.risk,
                 verdict=decision.verdict,
                 rule=decision.rule,
-                reason=redactor.log_text(decision.reason, PREVIEW),
+                reason=self._reason(decision.reason),
                 sent_arguments=_NULL if decision.arguments is None else self._json(decision.arguments),
             )
         )
@@ -115,7 +116,7 @@ class Recorder:
         self, call_id: str, status: Status, begun: float, text: str, sizes: tuple[int, int], sandbox: str | None = None
     ) -> bool:
         """Record an outcome, with the sizes of the arguments and the result. False if it could not be written yet."""
-        duration = round((time.perf_counter() - begun) * 1000, 3)
+        duration = int((time.perf_counter() - begun) * 1e6) / 1000
         preview = self.redactor.log_text(text, PREVIEW)
         tokens = (sizes[0] + sizes[1]) // BYTES_PER_TOKEN + 1
         return self.append_eventually(
@@ -140,6 +141,12 @@ class Recorder:
 
     def new_id(self) -> str:
         return f"{self._prefix}-{next(self._numbers)}"
+
+    def _reason(self, reason: str) -> str:
+        """Call after call has the same."""
+        if reason != self._last_reason[0]:
+            self._last_reason = reason, self.redactor.log_text(reason, PREVIEW)
+        return self._last_reason[1]
 
     def _json(self, value: Any) -> msgspec.Raw:
         return msgspec.Raw(self.redactor.log_json(value, encode(value)))

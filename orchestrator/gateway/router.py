@@ -135,7 +135,7 @@ class Router:
                 await self._settle_workspace(caller, None)
                 return await self._builtin(caller, catalog, params)
             route = await self._late_route(caller, name)
-        if not caller.connection.workspace_is_settled:
+        if "roots" in caller.capabilities and not caller.connection.workspace_is_settled:
             await self._settle_workspace(caller, route)
         if route.per_task:
             handle, rest = handles.split(arguments or {}, route.handle_argument)
@@ -144,7 +144,7 @@ class Router:
             except UserError as error:
                 return messages.text_result(f"Nothing was run: {error}", error=True)
             params = params | {"arguments": rest}
-        return route, params | {"name": route.tool.name}
+        return route, {**params, "name": route.tool.name}
 
     async def _in_own_task(self, caller: Caller, routed: Forward | Json) -> Forward | Json:
         """Only a tool call can carry a handle."""
