@@ -55,16 +55,17 @@ class Journal:
             self._release()
             raise
 
-    def append(self, record: Record) -> None:
-        """Write a record, or raise OSError and leave the journal as it was."""
+    def append(self, *records: Record) -> None:
+        """Write records in one go, or raise OSError and leave the journal as it was."""
         if self._torn:
             self._mend()
         if self._size >= self._segment_bytes:
             self._roll()
-        self._write(*encoder(type(record))(record, self._seq + 1))
-        self._track(str(record.__struct_config__.tag), getattr(record, "id", ""))
-        for listener in self.listeners:
-            listener(record)
+        self._write([encoder(type(record))(record, seq) for seq, record in enumerate(records, self._seq + 1)])
+        for record in records:
+            self._track(str(record.__struct_config__.tag), getattr(record, "id", ""))
+            for listener in self.listeners:
+                listener(record)
         if self.on_append:
             self.on_append()
 
@@ -85,22 +86,26 @@ class Journal:
                 write_atomically(_head_path(self._home), _encode(head))
         self._release()
 
-    def _write(self, entry: bytes, content: bytes = b"") -> None:
-        link = segments.link(self._hash, entry)
-        if content:
-            line = b'{"hash":"%b","entry":%b,"content":%b}\n' % (link, entry, content)
-        else:
-            line = b'{"hash":"%b","entry":%b}\n' % (link, entry)
+    def _write(self, parts: list[tuple[bytes, bytes]]) -> None:
+        """Each entry, with its content if it has any."""
+        link, lines = self._hash, []
+        for entry, content in parts:
+            link = segments.link(link, entry)
+            if content:
+                lines.append(b'{"hash":"%b","entry":%b,"content":%b}\n' % (link, entry, content))
+            else:
+                lines.append(b'{"hash":"%b","entry":%b}\n' % (link, entry))
+        data = b"".join(lines)
         try:
-            if os.write(self._file, line) < len(line):
+            if os.write(self._file, data) < len(data):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._home.journal))
         except OSError:
             self._torn = True
             self._mend()
             raise
         self._hash = link
-        self._seq += 1
-        self._size += len(line)
+        self._seq += len(lines)
+        self._size += len(data)
 
     def _mend(self) -> None:
         os.ftruncate(self._file, self._size)
@@ -121,7 +126,7 @@ class Journal:
         header = segments.Header(self._seq + 1, time.time(), segments.FORMAT, self._hash.decode(), unfinished)
         self._file, self._size = _open(segments.path_of(self._home, self._segment + 1), os.O_TRUNC), 0
         try:
-            self._write(_encode(header))
+            self._write([(_encode(header), b"")])
         except OSError:
             os.close(self._file)
             self._file, self._size = before

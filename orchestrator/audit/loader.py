@@ -32,7 +32,7 @@ class Loader:
         self._loading = False
 
     def start(self) -> None:
-        self._journal.on_append = self._appended.set
+        self._listen()
         self._task = asyncio.create_task(self._run())
 
     async def close(self) -> None:
@@ -51,10 +51,20 @@ class Loader:
         finally:
             await self._dismiss()
 
+    def _listen(self) -> None:
+        """For the next record. Those after it cost nothing."""
+
+        def appended() -> None:
+            self._journal.on_append = None
+            self._appended.set()
+
+        self._appended.clear()
+        self._journal.on_append = appended
+
     async def _run(self) -> None:
         retry = QUIET_SECONDS
         while True:
-            self._appended.clear()
+            self._listen()
             self._loading = True
             await self._load(background=True)
             self._loading = False
@@ -76,7 +86,7 @@ class Loader:
 
     async def _wait_for_pause(self) -> None:
         for _ in range(round(MAX_DELAY_SECONDS / QUIET_SECONDS)):
-            self._appended.clear()
+            self._listen()
             await asyncio.sleep(QUIET_SECONDS)
             if not self._appended.is_set():
                 return

@@ -179,7 +179,7 @@ class Gateway:
         begun = time.perf_counter()
         try:
             try:
-                routed = await self.router.route(caller)
+                routed = self.router.at_once(caller) or await self.router.route(caller)
             except (RpcError, UserError, asyncio.CancelledError) as error:
                 self._fail(caller, begun, error)
                 return

@@ -3,14 +3,17 @@
 import time
 from collections.abc import Awaitable, Callable
 
+from orchestrator.audit.records import Status
 from orchestrator.config.errors import UserError
+from orchestrator.gateway import outcomes
 from orchestrator.gateway.caller import MAX_ROUNDS, Caller
 from orchestrator.gateway.catalog import Route
 from orchestrator.gateway.ephemeral.task import Task, visit_of
 from orchestrator.gateway.history.keeper import History
 from orchestrator.gateway.instance import Instance
+from orchestrator.gateway.outcomes import Outcome
 from orchestrator.gateway.pool import Key, Pool, key_for
-from orchestrator.gateway.questions import Questions
+from orchestrator.gateway.questions import Questions, Refused
 from orchestrator.gateway.upstream import Lost
 from orchestrator.policy.model import Call, Decision, Facts, Tool
 from orchestrator.protocol import eras, messages
@@ -54,45 +57,52 @@ class Trips:
         self._objection = objection
         self._pool, self._questions, self._history = pool, questions, history
 
-    async def run(self, passage: Passage) -> Json:
-        """The final result. Raises RpcError or Lost. A read is sent again once if its server crashes."""
+    async def run(self, passage: Passage) -> tuple[Status, Outcome]:
+        """How the call ends. A read is sent again once if its server crashes."""
         params, name = passage.params, passage.route.server.name
-        if passage.route.per_task and (answer := _join_task(passage)):
-            return answer
-        for _ in range(MAX_ROUNDS):
-            try:
-                result = await self._send(passage, params)
-            except Lost as lost:
-                repeatable = lost.status == "unavailable" or (lost.status == "crash" and passage.decision.risk == "L1")
-                if passage.instance is None or not repeatable:
-                    raise
-                result = await self._send_again(passage, params, lost)
-            except RpcError as error:
-                if error.code != messages.URL_ELICITATION_REQUIRED:
-                    raise
-                await self._visit_urls(passage, error)
-                continue
-            kind = result.get("resultType", "complete")
-            if kind == "complete":
-                if passage.task is not None:
-                    await passage.task.finish(name, passage.id, result)
-                return result
-            if kind != "input_required":
-                raise Lost("error", f"{name} answered with a kind of result that was not agreed")
-            params = await self._with_answers(passage, params, result)
-        raise Lost("error", f"{name} still wanted input after {MAX_ROUNDS} rounds")
+        try:
+            if passage.route.per_task and (answer := _join_task(passage)):
+                return _status(answer), answer
+            for _ in range(MAX_ROUNDS):
+                try:
+                    result = await self._send(passage, params)
+                except Lost as lost:
+                    result = await self._send_again(passage, params, lost)
+                except RpcError as error:
+                    await self._visit_urls(passage, error)
+                    continue
+                if result.get("resultType", "complete") == "complete":
+                    if passage.task is not None:
+                        await passage.task.finish(name, passage.id, result)
+                    return _status(result), result
+                params = await self._with_answers(passage, params, result)
+            raise Lost("error", f"{name} still wanted input after {MAX_ROUNDS} rounds")
+        except Refused as refused:
+            return "denied", outcomes.failure(passage.method, str(refused), refused.code)
+        except RpcError as error:
+            return "error", error
+        except Lost as lost:
+            return lost.status, outcomes.lost(passage.method, lost, passage.decision)
 
     async def _send_again(self, passage: Passage, params: Json, first: Lost) -> Json:
+        repeatable = first.status == "unavailable" or (first.status == "crash" and passage.decision.risk == "L1")
+        if passage.instance is None or not repeatable:
+            raise first
         try:
             return await self._send(passage, params)
         except Lost as second:
             raise (first if second.status == "unavailable" else second) from None
 
-    async def _send(self, passage: Passage, params: Json) -> Json:
+    def _send(self, passage: Passage, params: Json) -> Awaitable[Json]:
+        key = key_for(passage.route.server, passage.caller.session)
+        instance = None if passage.task else self._pool.running(key)
+        if instance is None or instance.link.writable:
+            return self._prepare_and_send(passage, params, key, instance)
+        return self._exchange(passage, params, instance)
+
+    async def _prepare_and_send(self, passage: Passage, params: Json, key: Key, instance: Instance | None) -> Json:
         caller = passage.caller
-        key = key_for(passage.route.server, caller.session)
         try:
-            instance = None if passage.task else self._pool.running(key)
             if instance is None:
                 instance = await self._instance(passage, key)
                 if reason := await self._objection(passage):
@@ -127,13 +137,19 @@ class Trips:
         passage.instance = instance
         instance.enter(passage.id)
         try:
-            return await upstream.request(passage.method, params, route.timeout, caller, route.terms.max_timeout)
+            request_id, answer = upstream.begin(passage.method, params, route.timeout, caller, route.terms.max_timeout)
+            try:
+                return await answer
+            finally:
+                upstream.give_up(request_id)
         finally:
             instance.leave(passage.id)
 
     async def _with_answers(self, passage: Passage, params: Json, result: Json) -> Json:
         """The server's own state stays here. The client holds only a handle to the parked call."""
         caller = passage.caller
+        if result["resultType"] != "input_required":
+            raise Lost("error", f"{passage.route.server.name} answered with a kind of result that was not agreed")
         params = {key: value for key, value in params.items() if key not in ("inputResponses", "requestState")}
         if requests := result.get("inputRequests"):
             params["inputResponses"] = await self._questions.ask(passage.route.terms, requests, caller, caller.ask)
@@ -143,6 +159,8 @@ class Trips:
 
     async def _visit_urls(self, passage: Passage, error: RpcError) -> None:
         """A legacy server's way to say that the person must open a link first, and the call then be repeated."""
+        if error.code != messages.URL_ELICITATION_REQUIRED:
+            raise error
         data, caller = error.error.get("data"), passage.caller
         links = eras.objects(data.get("elicitations")) if type(data) is dict else []
         requests = {
@@ -184,3 +202,7 @@ def _envelope(passage: Passage, instance: Instance) -> Json:
         if name in _MEDIATED and (sampling or name != "sampling")
     }
     return instance.upstream.envelope(capabilities, caller.log_level)
+
+
+def _status(result: Json) -> Status:
+    return "tool_error" if result.get("isError") is True else "ok"

@@ -17,10 +17,9 @@ from orchestrator.gateway.fleet import Fleet
 from orchestrator.gateway.forward import Passage, Trips
 from orchestrator.gateway.outcomes import Outcome
 from orchestrator.gateway.pages import Pages
-from orchestrator.gateway.questions import Questions, Refused
+from orchestrator.gateway.questions import Questions
 from orchestrator.gateway.resources import note_links
 from orchestrator.gateway.services import Services
-from orchestrator.gateway.upstream import Lost
 from orchestrator.policy.model import Call, Decision, Facts
 from orchestrator.protocol import eras, messages
 from orchestrator.protocol.messages import Json, RpcError, encode
@@ -63,7 +62,9 @@ class Pipeline:
             raise
         reply, size = self._reply(passage, outcome)
         if not passage.ends_itself:
-            self._end(passage, status, outcome, size)
+            hold = len(caller.connection.callers) > 1
+            self._end(passage, status, outcome, size, hold)
+            passage.recorded = await self._recorder.written() if hold else passage.recorded
         if passage.instance is not None and not (passage.recorded and (not passage.durable or await self._sync())):
             caller.finish(outcomes.unrecorded(passage.method, self._recorder.problem))
         else:
@@ -88,30 +89,48 @@ class Pipeline:
             passage.params["arguments"] = decision.arguments
             passage.call = Call(asked.method, route.tool, decision.arguments)
         is_tool = asked.method == "tools/call"
-        if is_tool and decision.verdict != "deny" and (problem := route.checker.problem(passage.call.arguments)):
+        sent = encoded if passage.call is asked else b""
+        if is_tool and decision.verdict != "deny" and (problem := route.checker.problem(passage.call.arguments, sent)):
             decision = replace(decision, verdict="deny", rule="schema", reason=problem, instead="")
         if on_behalf_of and decision.verdict != "deny" and (decision.risk, decision.verdict) != ("L1", "allow"):
             decision = replace(decision, verdict="deny", rule="preview", reason="a preview may only read")
         passage.decision, passage.size = decision, len(encoded)
         passage.durable = route.terms.durable and decision.risk != "L1"
         target = route.server.name, asked.method, route.tool.name if is_tool else None
-        client = on_behalf_of or caller.client
+        client, hold = on_behalf_of or caller.client, len(caller.connection.callers) > 1
         try:
             passage.id = self._recorder.started(
-                caller.session, client, route.terms.name, target, asked.arguments, encoded, decision, passage.facts
+                caller.session,
+                client,
+                route.terms.name,
+                target,
+                asked.arguments,
+                encoded,
+                decision,
+                passage.facts,
+                hold,
             )
+            return not hold or await self._recorder.written()
         except OSError:
             return False
-        return True
+        except asyncio.CancelledError as error:
+            self._end_abruptly(passage, error)
+            raise
 
-    async def _judge(self, passage: Passage, route: Route, encoded: bytes) -> tuple[Decision, Facts]:
+    def _judge(self, passage: Passage, route: Route, encoded: bytes) -> Awaitable[tuple[Decision, Facts]]:
+        call = passage.call if route is passage.route else Call(passage.method, route.tool, passage.call.arguments)
+        if route.withheld or sqlguard.needs_parser(call, encoded) or call.effects:
+            return self._judge_with_care(passage, route, call, encoded)
+        return self._gate.judge(call, encoded, route.terms.profiles, passage.caller.session)
+
+    async def _judge_with_care(
+        self, passage: Passage, route: Route, call: Call, encoded: bytes
+    ) -> tuple[Decision, Facts]:
         if route.withheld:
             return _WITHHELD, Facts()
-        call = passage.call if route is passage.route else Call(passage.method, route.tool, passage.call.arguments)
         if sqlguard.needs_parser(call, encoded):
             await sqlguard.load_parser()
-        if call.effects:
-            await self._history.settle()  # So that a file which the person has just put back is already a memory.
+        await self._history.settle()  # So that a file which the person has just put back is already a memory.
         return await self._gate.judge(call, encoded, route.terms.profiles, passage.caller.session)
 
     def _refuse(self, passage: Passage) -> Ending:
@@ -178,7 +197,7 @@ class Pipeline:
             if not await self._admit(read, on_behalf_of="preview"):
                 return None
             try:
-                status, outcome = ("denied", {}) if read.decision.verdict != "allow" else await self._travel(read)
+                status, outcome = ("denied", {}) if read.decision.verdict != "allow" else await self._trips.run(read)
             except BaseException as error:
                 self._end_abruptly(read, error)
                 raise
@@ -196,7 +215,7 @@ class Pipeline:
     async def _execute(self, passage: Passage) -> Ending:
         if passage.durable and not await self._sync():
             return "unavailable", outcomes.not_run(passage.method, self._recorder.problem)
-        status, outcome = await self._travel(passage)
+        status, outcome = await self._trips.run(passage)
         call, session = passage.call, passage.caller.session
         if call.effects and _has_sql(call):
             outcome = _masked(passage, outcome)
@@ -211,17 +230,6 @@ class Pipeline:
         if type(outcome) is dict:
             note_links(session, passage.route.server.name, outcome)
         return status, outcomes.with_notes(outcome, notes) if notes else outcome
-
-    async def _travel(self, passage: Passage) -> Ending:
-        try:
-            result = await self._trips.run(passage)
-        except Refused as refused:
-            return "denied", outcomes.failure(passage.method, str(refused), refused.code)
-        except RpcError as error:
-            return "error", error
-        except Lost as lost:
-            return lost.status, outcomes.lost(passage.method, lost, passage.decision)
-        return "tool_error" if result.get("isError") is True else "ok", result
 
     def _observe(self, passage: Passage, status: Status, outcome: Outcome) -> None:
         approved = passage.ends_itself
@@ -238,10 +246,12 @@ class Pipeline:
             return msgspec.Raw(caller.encoded(first_page)), len(data)
         return msgspec.Raw(data), len(data)
 
-    def _end(self, passage: Passage, status: Status, outcome: Outcome, size: int) -> None:
+    def _end(self, passage: Passage, status: Status, outcome: Outcome, size: int, hold: bool = False) -> None:
         sandbox = passage.instance.link.sandbox if passage.instance else None
         text = outcomes.preview(outcome) if outcome else ""
-        passage.recorded = self._recorder.ended(passage.id, status, passage.begun, text, (passage.size, size), sandbox)
+        passage.recorded = self._recorder.ended(
+            passage.id, status, passage.begun, text, (passage.size, size), sandbox, hold
+        )
 
     def _end_abruptly(self, passage: Passage, error: BaseException) -> None:
         if isinstance(error, asyncio.CancelledError):

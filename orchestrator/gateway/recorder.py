@@ -1,5 +1,6 @@
 """The gateway's way into the journal: everything from outside is redacted here."""
 
+import asyncio
 import itertools
 import logging
 import os
@@ -38,6 +39,8 @@ class Recorder:
         self.on_notice: Callable[[str], None] = lambda line: None
         self._learnt: deque[str] = deque(maxlen=64)
         self._owed: deque[Record] = deque(maxlen=100_000)
+        self._held: list[Record] = []
+        self._waiting: list[asyncio.Future[bool]] = []
         self._prefix = os.urandom(5).hex()
         self._numbers = itertools.count(1)
 
@@ -52,17 +55,41 @@ class Recorder:
             self._learnt.append(value)
             self.set_secrets(self.secrets)
 
-    def append(self, record: Record) -> None:
-        """Write a record, after any that are owed. Raises OSError."""
+    def append(self, *records: Record) -> None:
+        """Write records, after any that are held or owed. Raises OSError."""
+        if self._held:
+            self._write_held()
         try:
             while self._owed:
                 self.journal.append(self._owed[0])
                 self._owed.popleft()
-            self.journal.append(record)
+            self.journal.append(*records)
         except OSError as error:
             self.problem = f"the audit journal cannot be written ({error.strerror})"
             raise
         self.problem = None
+
+    def written(self) -> asyncio.Future[bool]:
+        """Whether the record that has just been held is in the journal. Await this before acting on it."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._write_held)
+        self._waiting.append(waiter := loop.create_future())
+        return waiter
+
+    def _write_held(self) -> None:
+        """Calls that arrive together share one write, which is a sixth of what a call costs."""
+        records, waiting, self._held, self._waiting = self._held, self._waiting, [], []
+        is_written = True
+        try:
+            if records:
+                self.append(*records)
+        except OSError:
+            is_written = False
+            self._owed.extend(record for record in records if type(record) is CallEnded)
+        for waiter in waiting:
+            if not waiter.done():
+                waiter.set_result(is_written)
 
     def append_eventually(self, record: Record) -> bool:
         """For what has already happened. False if it is owed, and then no call starts until it is written."""
@@ -83,45 +110,54 @@ class Recorder:
         encoded: bytes,
         decision: Decision,
         facts: Facts = NO_FACTS,
+        hold: bool = False,
     ) -> str:
-        """Record a request for (server, method, tool) and return its id. Raises OSError."""
+        """Record a request for (server, method, tool) and return its id. Raises OSError. See `written` for `hold`."""
         call_id = self.new_id()
         redactor = self.redactor
         server, method, tool = target
         known = _EMPTY if facts == NO_FACTS else self._json(msgspec.to_builtins(facts))
-        self.append(
+        (self._held.append if hold else self.append)(
             CallStarted(
-                ts=time.time(),
-                id=call_id,
-                identity=session.identity,
-                session=session.id,
-                client=client,
-                profile=profile,
-                workspace=session.workspace_text,
-                server=server,
-                method=method,
-                tool=tool,
-                arguments=msgspec.Raw(redactor.log_json(arguments, encoded)),
-                facts=known,
-                risk=decision.risk,
-                verdict=decision.verdict,
-                rule=decision.rule,
-                reason=self._reason(decision.reason),
-                sent_arguments=_NULL if decision.arguments is None else self._json(decision.arguments),
+                time.time(),
+                call_id,
+                session.identity,
+                session.id,
+                client,
+                profile,
+                session.workspace_text,
+                server,
+                method,
+                tool,
+                msgspec.Raw(redactor.log_json(arguments, encoded)),
+                known,
+                decision.risk,
+                decision.verdict,
+                decision.rule,
+                self._reason(decision.reason),
+                _NULL if decision.arguments is None else self._json(decision.arguments),
             )
         )
         return call_id
 
     def ended(
-        self, call_id: str, status: Status, begun: float, text: str, sizes: tuple[int, int], sandbox: str | None = None
+        self,
+        call_id: str,
+        status: Status,
+        begun: float,
+        text: str,
+        sizes: tuple[int, int],
+        sandbox: str | None = None,
+        hold: bool = False,
     ) -> bool:
         """Record an outcome, with the sizes of the arguments and the result. False if it could not be written yet."""
         duration = int((time.perf_counter() - begun) * 1e6) / 1000
         preview = self.redactor.log_text(text, PREVIEW)
         tokens = (sizes[0] + sizes[1]) // BYTES_PER_TOKEN + 1
-        return self.append_eventually(
-            CallEnded(time.time(), call_id, status, duration, preview, sizes[1], tokens, sandbox)
-        )
+        record = CallEnded(time.time(), call_id, status, duration, preview, sizes[1], tokens, sandbox)
+        if hold:
+            self._held.append(record)
+        return not hold and self.append_eventually(record)
 
     def refused_destination(self, call_id: str, server: str, host: str, port: int, reason: str) -> None:
         """A connection that policy stopped while it was still a URL in a call's arguments."""

@@ -63,6 +63,18 @@ class Router:
             self._services.gate.open_session(self._sessionless[folder], lapses=True)
         return self._sessionless[folder]
 
+    def at_once(self, caller: Caller) -> Forward | None:
+        """What `route` would give for an ordinary tool call, which has nothing to wait for."""
+        params = caller.params
+        if caller.method != "tools/call" or type(name := params.get("name")) is not str:
+            return None
+        route = self._fleet.catalog(caller.session).tools.get(name)
+        if route is None or route.per_task or type(params.get("arguments")) is not dict:
+            return None
+        if "roots" in caller.capabilities and not caller.connection.workspace_is_settled:
+            return None
+        return route, {**params, "name": route.tool.name}
+
     async def route(self, caller: Caller) -> Forward | Json:
         """A route with the params for it, or the gateway's own result. Raises RpcError."""
         method, params = caller.method, caller.params

@@ -31,7 +31,7 @@ class Unanswered(dict[Id, T]):
         self._taken: dict[Id, int] = {}
 
     def __setitem__(self, key: Id, value: T) -> None:
-        super().__setitem__(key, value)
+        dict.__setitem__(self, key, value)
         if self._free and len(encoded := encode(key)) <= SLOT:
             start = self._taken[key] = self._free.pop()
             self._map[start : start + len(encoded)] = encoded
@@ -40,7 +40,7 @@ class Unanswered(dict[Id, T]):
         if (start := self._taken.pop(key, None)) is not None:
             self._map[start : start + SLOT] = _EMPTY
             self._free.append(start)
-        return super().pop(key, *default)
+        return dict.pop(self, key, *default)
 
     def close(self) -> None:
         self._free.clear()

@@ -79,6 +79,16 @@ class Upstream:
         self, method: str, params: Json, timeout: float, caller: Caller | None = None, most: float = 0
     ) -> Json:
         """The result. Raises RpcError for the server's error, or Lost. Cancelling this cancels it at the server."""
+        request_id, answer = self.begin(method, params, timeout, caller, most)
+        try:
+            return await answer
+        finally:
+            self.give_up(request_id, tell=method not in ("initialize", "server/discover"))
+
+    def begin(
+        self, method: str, params: Json, timeout: float, caller: Caller | None, most: float
+    ) -> tuple[Id, asyncio.Future[Json]]:
+        """Send a request. Whoever then waits for its answer calls `give_up` on leaving."""
         if self._ended is not None:
             raise Lost("unavailable", str(self._ended))
         request_id = next(self._ids)
@@ -89,11 +99,12 @@ class Upstream:
         if exchange.deadline < self._timer_at:
             self._wake_at(exchange.deadline)
         self.send(messages.request(request_id, method, params))
-        try:
-            return await exchange.answer
-        except asyncio.CancelledError:
-            self._abandon(request_id, method not in ("initialize", "server/discover"), timed_out=False)
-            raise
+        return request_id, exchange.answer
+
+    def give_up(self, request_id: Id, *, tell: bool = True) -> None:
+        """Cancel a request, unless it has ended."""
+        if request_id in self.pending:
+            self._abandon(request_id, tell, timed_out=False)
 
     def send(self, message: Json) -> None:
         data = messages.encode(message)

@@ -49,9 +49,9 @@ class Checker:
         self._compiled: dict[Detail, BoundedSchema | None] = {}
         self._fullest: BoundedSchema | None = None
 
-    def problem(self, arguments: Json) -> str | None:
+    def problem(self, arguments: Json, encoded: bytes = b"") -> str | None:
         """What is wrong with the arguments, field by field, or None."""
-        data = encode(arguments)
+        data = encoded or encode(arguments)
         giant = _GIANT_NUMBER.search(data) is not None
         bounded = self._fullest
         if bounded is None or giant or bounded.cost * len(data) > MAX_COST:
