@@ -1,6 +1,7 @@
 """Which tasks there are: starting and ending them, and finding the one that a request is for."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -31,6 +32,8 @@ MAX_REMEMBERED = 1024
 """Ended tasks whose handles still get the reason."""
 SWEEP_EVERY = 10
 """Seconds between looks at the size of all artifacts."""
+COLLECT_AFTER = 10
+"""Seconds from a task's end to freeing its cycles, which the daemon's high collection thresholds would let pile up."""
 _UNKNOWN = "No task has that handle. It may have ended long ago, or with the daemon. Start another with task__start."
 _SESSIONLESS = "This connection has no session, so it has no task of its own. Call task__start, and pass its handle."
 
@@ -47,6 +50,7 @@ class Tasks:
         self._calls: dict[str, Task] = {}
         self._changed = asyncio.Condition()
         self._swept = 0.0
+        self._collection: asyncio.TimerHandle | None = None
         self._closed = False
 
     async def call_tool(self, caller: Caller, name: str, arguments: Json) -> Json:
@@ -99,8 +103,13 @@ class Tasks:
         self._ended[task.started.identity, handle] = str(task.end_reason)
         if len(self._ended) > MAX_REMEMBERED:
             del self._ended[next(iter(self._ended))]
+        self._collection = self._collection or asyncio.get_running_loop().call_later(COLLECT_AFTER, self._collect)
         async with self._changed:
             self._changed.notify_all()
+
+    def _collect(self) -> None:
+        self._collection = None
+        gc.collect()
 
     def _by_handle(self, handle: object, session: Session) -> Task:
         """Another identity's handle is answered like one that never was."""

@@ -1,6 +1,9 @@
+import asyncio
 import base64
+import gc
 import os
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -11,7 +14,7 @@ from orchestrator.config import settings
 from orchestrator.config.home import Home
 from orchestrator.config.network import Destination, find
 from orchestrator.control.daemon import assemble
-from orchestrator.gateway.ephemeral import artifacts, handles
+from orchestrator.gateway.ephemeral import artifacts, handles, keeper
 from orchestrator.gateway.ephemeral.hosts import narrowed
 from orchestrator.gateway.session import Session
 from orchestrator.gateway.stream import Stream
@@ -113,6 +116,22 @@ async def test_another_identity_can_use_neither_a_handle_nor_an_artifact(gateway
     assert (await mine("resources/read", uri=uri))["contents"][0]["blob"] == "AAAA"
     assert "not found" in (await theirs("resources/read", uri=uri))["message"]
     assert task.end_reason is None
+
+
+async def test_cycles_are_freed_soon_after_a_task_ends(gateway, monkeypatch, request):
+    monkeypatch.setattr(keeper, "COLLECT_AFTER", 0)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    client = client_of(gateway, "local")
+    for _ in range(2):
+        handle = (await client("tools/call", name="task__start"))["structuredContent"]["task"]
+        cycle = asyncio.Event()
+        cycle.itself, alive = cycle, weakref.ref(cycle)
+        del cycle
+        assert alive() is not None
+        await client("tools/call", name="task__end", arguments={"task": handle})
+        await asyncio.sleep(0.05)
+        assert alive() is None
 
 
 async def test_files_past_a_cap_are_named_and_secrets_are_not_kept(gateway, monkeypatch):
